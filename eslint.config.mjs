@@ -1,0 +1,56 @@
+import js from '@eslint/js';
+import { defineConfig } from 'eslint/config';
+import tseslint from 'typescript-eslint';
+
+/** A package may import only those before it. */
+const layers = ['remoting', 'protocol', 'client', 'producer', 'consumer', 'container', 'cli'];
+const tests = ['**/*.test.ts', '**/*.fixture.ts'];
+
+const forbidImports = (files, folders) => ({
+  files: [files],
+  ignores: tests,
+  rules: {
+    'no-restricted-imports': [
+      'error',
+      {
+        patterns: [
+          {
+            regex: `^(\\.\\./)+(packages/)?(${[...folders, 'scripts', 'docs'].join('|')})(/|$)|^rocketmq-remoting`,
+            message: `Imports go one way: ${layers.join(' < ')}. The mock imports remoting and protocol only.`,
+          },
+        ],
+      },
+    ],
+    // A user's fake timers replace the globals; these modules stay real.
+    'no-restricted-globals': [
+      'error',
+      ...['setTimeout', 'setInterval', 'setImmediate', 'clearTimeout', 'clearInterval', 'clearImmediate'].map(
+        (name) => ({ name, message: 'Import it from node:timers.' }),
+      ),
+      { name: 'performance', message: 'Import it from node:perf_hooks.' },
+    ],
+  },
+});
+
+export default defineConfig(
+  { ignores: ['dist', '.cache', 'coverage'] },
+  js.configs.recommended,
+  {
+    files: ['**/*.ts'],
+    ignores: tests,
+    extends: [tseslint.configs.strictTypeChecked],
+    languageOptions: { parserOptions: { projectService: true } },
+    rules: {
+      '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
+      '@typescript-eslint/restrict-template-expressions': ['error', { allowNumber: true, allowBoolean: true }],
+      '@typescript-eslint/no-confusing-void-expression': ['error', { ignoreArrowShorthand: true }],
+      // State rechecked after an await looks constant to the type checker.
+      '@typescript-eslint/no-unnecessary-condition': 'off',
+    },
+  },
+  { files: tests, extends: [tseslint.configs.recommended] },
+  layers.map((layer, index) =>
+    forbidImports(`packages/${layer}/**/*.ts`, [...layers.slice(index + 1), ...(layer === 'cli' ? [] : ['test-broker'])]),
+  ),
+  forbidImports('test-broker/**/*.ts', layers.slice(2)),
+);

@@ -1,0 +1,60 @@
+import { performance } from 'node:perf_hooks';
+import { clearTimeout, setTimeout } from 'node:timers';
+
+/** Milliseconds on a clock that never steps, and that a user's fake timers leave alone. */
+export function now(): number {
+  return performance.now();
+}
+
+/** Epoch milliseconds. Under a user's fake timers, whose `Date` stands still, it keeps running. */
+export function wallClock(): number {
+  return 'clock' in Date ? Math.floor(performance.timeOrigin + performance.now()) : Date.now();
+}
+
+/** Waits for `work`, but no longer than `ms` or until `signal` aborts. True if `work` ended first. */
+export function within(ms: number, work: Promise<unknown> | undefined, signal?: AbortSignal): Promise<boolean> {
+  if (signal?.aborted) return Promise.resolve(false);
+  return new Promise((resolve) => {
+    const end = (inTime: boolean): void => {
+      clearTimeout(timer);
+      signal?.removeEventListener('abort', giveUp);
+      resolve(inTime);
+    };
+    const giveUp = (): void => end(false);
+    const finish = (): void => end(true);
+    const timer = setTimeout(giveUp, ms);
+    signal?.addEventListener('abort', giveUp);
+    work?.then(finish, finish);
+  });
+}
+
+/** Resolves after `ms`, or early when `signal` aborts. It never rejects. */
+export async function sleep(ms: number, signal?: AbortSignal): Promise<void> {
+  await within(ms, undefined, signal);
+}
+
+/** Delays that double from `minMs` to `maxMs`, shortened at random so that a group does not retry in step. */
+export class Backoff {
+  readonly #minMs: number;
+  readonly #maxMs: number;
+  #delayMs: number;
+
+  constructor(minMs: number, maxMs: number) {
+    this.#minMs = this.#delayMs = minMs;
+    this.#maxMs = maxMs;
+  }
+
+  next(): number {
+    const delayMs = this.#delayMs;
+    this.#delayMs = Math.min(this.#maxMs, delayMs * 2);
+    return delayMs * (0.75 + Math.random() / 4);
+  }
+
+  wait(signal?: AbortSignal): Promise<void> {
+    return sleep(this.next(), signal);
+  }
+
+  reset(): void {
+    this.#delayMs = this.#minMs;
+  }
+}
