@@ -1,0 +1,20 @@
+import type { MessageQueue } from '../../protocol/message-queue';
+
+/** A consumer's place in one queue. */
+export interface QueueOffset {
+  readonly queue: MessageQueue;
+  /** The offset of the next message to consume: everything before it is done. */
+  readonly offset: number;
+}
+
+/** Where a consumer keeps its offsets. Implement it to keep them in your own database. */
+export interface OffsetStore {
+  /** Called when the consumer starts, before any read or write. Throwing fails the start. */
+  open?(owner: { consumerGroup: string; namespace: string | undefined }): Promise<void> | void;
+  /** The stored offset, or undefined if there is none. A failure must throw: "none" may skip the queue's backlog. */
+  read(queue: MessageQueue): Promise<number | undefined> | number | undefined;
+  /** Stores these offsets, even if lower than before, and keeps those of other queues. */
+  write(offsets: readonly QueueOffset[]): Promise<void> | void;
+  /** Called when the consumer shuts down, after its last write. */
+  close?(): Promise<void> | void;
+}
