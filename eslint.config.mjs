@@ -50,7 +50,10 @@ export default defineConfig(
   },
   { files: tests, extends: [tseslint.configs.recommended] },
   layers.map((layer, index) =>
-    forbidImports(`packages/${layer}/**/*.ts`, [...layers.slice(index + 1), ...(layer === 'cli' ? [] : ['test-broker'])]),
+    forbidImports(`packages/${layer}/**/*.ts`, [
+      ...layers.slice(index + 1),
+      ...(layer === 'cli' ? [] : ['test-broker']),
+    ]),
   ),
   forbidImports('test-broker/**/*.ts', layers.slice(2)),
 );

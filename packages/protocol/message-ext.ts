@@ -1,0 +1,165 @@
+import { isUtf8 } from 'node:buffer';
+import type Long from 'long';
+import { ProtocolError } from '../remoting/errors';
+import { MessageFlag } from './codes';
+import { inflateBody } from './compression';
+import type { MessageQueue } from './message-queue';
+import { decodeProperties, type Properties, Property, propertyReader } from './properties';
+import type { StoredRecord } from './record';
+import type { RecordSet } from './record-set';
+
+const readTag = propertyReader(Property.TAGS);
+const readKeys = propertyReader(Property.KEYS);
+const readUniqueKey = propertyReader(Property.UNIQ_KEY);
+
+/** A received message. Fields other than `topic` and `body` are decoded when they are first read. */
+export class MessageExt {
+  /** The topic it was sent to, also when it comes back as a retry. */
+  readonly topic: string;
+  /** The body, inflated. It may be a view of a whole pull reply: copy it (`Buffer.from`) to keep it for long. */
+  readonly body: Buffer;
+  readonly #records: RecordSet;
+  readonly #index: number;
+  readonly #at: number;
+  #localRetries = 0;
+  #propertyText: string | undefined;
+  #properties: Properties | undefined;
+
+  /** @internal Pass `body` to use it instead of the stored one. */
+  constructor(records: RecordSet, index: number, body?: Buffer) {
+    const at = records.positions[index] ?? 0;
+    this.topic = records.topicAt(at);
+    this.body = body ?? records.reader.body(at);
+    this.#records = records;
+    this.#index = index;
+    this.#at = at;
+  }
+
+  /** @internal Decodes a record, inflating its body. The codec must have been loaded. Throws if it cannot be inflated. */
+  static decode(records: RecordSet, index: number, maxBodyBytes: number): MessageExt {
+    const at = records.positions[index] ?? 0;
+    const sysFlag = records.reader.sysFlag(at);
+    if ((sysFlag & MessageFlag.COMPRESSED) === 0) return new MessageExt(records, index);
+    if (sysFlag & MessageFlag.NEED_UNWRAP) throw new ProtocolError('Compressed inner batches are not supported.');
+    return new MessageExt(records, index, inflateBody(records.reader.body(at), sysFlag, maxBodyBytes));
+  }
+
+  /** @internal */
+  static recordsOf(message: MessageExt): RecordSet {
+    return message.#records;
+  }
+
+  /** @internal */
+  static indexOf(message: MessageExt): number {
+    return message.#index;
+  }
+
+  /** @internal The message as the broker holds it. */
+  static storedForm(message: MessageExt): StoredRecord {
+    return message.#records.reader.record(message.#at);
+  }
+
+  /** @internal Counts a retry that did not pass through the broker. */
+  static countLocalRetry(message: MessageExt): void {
+    message.#localRetries++;
+  }
+
+  /** The message's one tag, if it has one. */
+  get tags(): string | undefined {
+    return readTag(this.#text());
+  }
+
+  /** The keys it can be looked up by. */
+  get keys(): string[] {
+    const keys = readKeys(this.#text());
+    if (keys === undefined) return [];
+    return keys.includes(' ') ? keys.split(' ').filter((key) => key !== '') : [keys];
+  }
+
+  /** The sender's properties, and RocketMQ's own, whose names are in capitals. */
+  get properties(): Readonly<Properties> {
+    if (this.#properties) return this.#properties;
+    const properties = decodeProperties(this.#text());
+    const retryTopic = properties[Property.RETRY_TOPIC];
+    if (retryTopic) properties[Property.RETRY_TOPIC] = this.#records.source.namespace.unwrap(retryTopic);
+    return (this.#properties = properties);
+  }
+
+  /** The id that the producer gave it. It stays the same through retries. */
+  get msgId(): string {
+    return readUniqueKey(this.#text()) ?? this.offsetMsgId;
+  }
+
+  /** The id of this stored copy: the broker's address and the commit log offset. */
+  get offsetMsgId(): string {
+    return this.#records.reader.offsetMsgId(this.#at);
+  }
+
+  /** The queue it was read from. For a retry, that is a queue of the group's retry topic. */
+  get messageQueue(): MessageQueue {
+    return this.#records.source.queue;
+  }
+
+  /** Its position in `messageQueue`. */
+  get queueOffset(): number {
+    return this.#records.reader.queueOffset(this.#at);
+  }
+
+  /** Its position in the broker's commit log. */
+  get commitLogOffset(): Long {
+    return this.#records.reader.commitLogOffset(this.#at);
+  }
+
+  /** How many times it has failed before. */
+  get reconsumeTimes(): number {
+    return this.#records.reader.reconsumeTimes(this.#at) + this.#localRetries;
+  }
+
+  /** A 32-bit number that the sender is free to use. */
+  get flag(): number {
+    return this.#records.reader.flag(this.#at);
+  }
+
+  /** When it was sent, in epoch milliseconds by the producer's clock. */
+  get bornTimestamp(): number {
+    return this.#records.reader.bornTimestamp(this.#at);
+  }
+
+  /** The producer's `host:port`. */
+  get bornHost(): string {
+    return this.#records.reader.bornHost(this.#at);
+  }
+
+  /** When it was stored, in epoch milliseconds by the broker's clock. */
+  get storeTimestamp(): number {
+    return this.#records.reader.storeTimestamp(this.#at);
+  }
+
+  /** The broker's `host:port`. */
+  get storeHost(): string {
+    return this.#records.reader.storeHost(this.#at);
+  }
+
+  /** Every field, with the body as text, or as base64 when it is not UTF-8. */
+  toJSON(): Record<string, unknown> {
+    const bodyEncoding = isUtf8(this.body) ? 'utf8' : 'base64';
+    return { ...this.#summary(), bodyEncoding, body: this.body.toString(bodyEncoding) };
+  }
+
+  /** @internal */
+  [Symbol.for('nodejs.util.inspect.custom')](): object {
+    return { ...this.#summary(), body: this.body };
+  }
+
+  #summary(): Record<string, unknown> {
+    const { topic, tags, keys, msgId, offsetMsgId, messageQueue, queueOffset, reconsumeTimes, flag } = this;
+    const { bornTimestamp, bornHost, storeTimestamp, storeHost, properties } = this;
+    const place = { offsetMsgId, messageQueue, queueOffset, commitLogOffset: this.commitLogOffset.toString() };
+    const origin = { bornTimestamp, bornHost, storeTimestamp, storeHost };
+    return { topic, tags, keys, msgId, ...place, reconsumeTimes, flag, ...origin, properties };
+  }
+
+  #text(): string {
+    return (this.#propertyText ??= this.#records.reader.properties(this.#at));
+  }
+}
