@@ -186,7 +186,7 @@ class Parser {
 
 function follow(root: unknown, path: string): unknown {
   let node = root;
-  for (PATH_STEP.lastIndex = 1; PATH_STEP.lastIndex < path.length; ) {
+  for (PATH_STEP.lastIndex = 1; PATH_STEP.lastIndex < path.length;) {
     const step = PATH_STEP.exec(path);
     const key = step?.[1]?.replace(/\\(.)/gs, '$1') ?? step?.[2];
     if (key === undefined || typeof node !== 'object' || node === null || !Object.hasOwn(node, key)) return undefined;
