@@ -40,9 +40,11 @@ const SHARED_NAMES = /^(TBW102$|RMQ_SYS_|rmq_sys_|CID_RMQ_SYS_|SCHEDULE_TOPIC_XX
 
 /** Translates topic and group names between the user's form and the wire's. With no namespace it changes nothing. */
 export class Namespace {
+  readonly isSet: boolean;
   readonly #prefix: string;
 
   constructor(name: string | undefined) {
+    this.isSet = name !== undefined;
     this.#prefix = name === undefined ? '' : `${name}%`;
   }
 

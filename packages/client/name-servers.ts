@@ -1,0 +1,84 @@
+import { isIP } from 'node:net';
+import type { ClusterInfoBody, TopicRouteBody } from '../protocol/bodies';
+import { ResponseCode } from '../protocol/codes';
+import { parseBody } from '../protocol/json';
+import { Requests } from '../protocol/requests';
+import { splitAddress } from '../remoting/address';
+import type { ExtFields } from '../remoting/command';
+import { ConnectionError, isRetriable, messageOf, quote } from '../remoting/errors';
+import { now } from '../remoting/time';
+import type { Transport } from './transport';
+
+const LOOKUP_GAP_MS = 5000;
+const RETRY_FAILING_MS = 30_000;
+
+/** Asks the name servers in turn, staying with the one that last answered. */
+export class NameServers {
+  readonly #transport: Transport;
+  readonly #addresses: readonly string[];
+  #current: number;
+  #lookedUpAt = now();
+  #failedAt = -Infinity;
+
+  readonly #isBroker: (address: string) => boolean;
+
+  /** @param isBroker whether an address also carries broker traffic, as a proxy's does */
+  constructor(transport: Transport, addresses: readonly string[], isBroker: (address: string) => boolean) {
+    this.#isBroker = isBroker;
+    this.#transport = transport;
+    this.#addresses = addresses;
+    this.#current = Math.floor(Math.random() * addresses.length);
+  }
+
+  /** The route of a topic, by its wire name. Undefined when no name server that answers knows it. */
+  async route(topic: string): Promise<TopicRouteBody | undefined> {
+    const ext = { topic, acceptStandardJsonOnly: true };
+    return (await this.#ask(Requests.route.code, ext, `topic ${quote(topic)}`)) as TopicRouteBody | undefined;
+  }
+
+  /** Every broker. The proxy does not serve this. */
+  async clusterInfo(): Promise<ClusterInfoBody> {
+    return (await this.#ask(Requests.clusterInfo.code, {}, '')) as ClusterInfoBody;
+  }
+
+  async #ask(code: number, ext: ExtFields, subject: string): Promise<unknown> {
+    const failures: unknown[] = [];
+    let unknown = false;
+    for (const address of [...this.#addresses.slice(this.#current), ...this.#addresses.slice(0, this.#current)]) {
+      // A name server that has just restarted knows nothing yet, so "no such topic" is worth a second opinion,
+      // though not worth waiting for one that is down.
+      if (unknown && this.#transport.remoting.isFailing(address) && now() - this.#failedAt < RETRY_FAILING_MS) continue;
+      try {
+        const reply = await this.#transport.request(address, { code, ext: { ...ext } });
+        if (reply.code === ResponseCode.SUCCESS) {
+          this.#current = this.#addresses.indexOf(address);
+          return parseBody(reply.body);
+        }
+        if (reply.code !== ResponseCode.TOPIC_NOT_EXIST) throw this.#transport.refusal(address, code, subject, reply);
+        if (!unknown) this.#current = this.#addresses.indexOf(address);
+        unknown = true;
+      } catch (error) {
+        failures.push(error);
+        this.#failedAt = now();
+      }
+    }
+    if (!unknown) throw combine(failures);
+    this.#lookUpAgain();
+    return undefined;
+  }
+
+  /** A host name may have been pointed at a new name server while the old one stays up, empty. */
+  #lookUpAgain(): void {
+    if (now() - this.#lookedUpAt < LOOKUP_GAP_MS) return;
+    this.#lookedUpAt = now();
+    for (const address of this.#addresses) {
+      if (!isIP(splitAddress(address).host) && !this.#isBroker(address)) this.#transport.remoting.redial(address);
+    }
+  }
+}
+
+function combine(failures: unknown[]): unknown {
+  const [first] = failures;
+  if (failures.length === 1 || !failures.some(isRetriable)) return first;
+  return new ConnectionError(`No name server answered. ${failures.map(messageOf).join(' ')}`, { cause: first });
+}

@@ -1,0 +1,44 @@
+import { isIPv6 } from 'node:net';
+import { joinAddress } from '../remoting/address';
+import { InvalidArgumentError, quote } from '../remoting/errors';
+import { refuse, type Rule } from '../remoting/options';
+
+const DEFAULT_PORT = 9876;
+const EXAMPLE = `'127.0.0.1:9876'`;
+
+/** The `namesrvAddr` option, as a list of `host:port`. */
+export const namesrvAddrRule: Rule<string[]> = (value, name) => {
+  const given = value ?? process.env.NAMESRV_ADDR ?? [];
+  const texts: unknown[] = Array.isArray(given) ? given : [given];
+  if (!texts.every((text) => typeof text === 'string')) refuse(name, `a string such as ${EXAMPLE}, or a list`, value);
+  const entries = texts.flatMap((text) => text.split(/[\s;,，；]+/)).filter((entry) => entry !== '');
+  if (entries.length === 0) {
+    throw new InvalidArgumentError(
+      `No name server: set ${name} to an address such as ${EXAMPLE}, or set NAMESRV_ADDR.`,
+    );
+  }
+  return [...new Set(entries.map((entry) => readAddress(entry, name)))];
+};
+
+function readAddress(entry: string, name: string): string {
+  if (entry.includes('@')) {
+    throw new InvalidArgumentError(`${name} must not hold a user name or password. Use the credentials option.`);
+  }
+  const bare = entry.replace(/^(http|tcp):\/\//i, '').replace(/\/$/, '');
+  const problem = (advice: string): InvalidArgumentError =>
+    new InvalidArgumentError(`${name} has the entry ${quote(entry)}, which ${advice}.`);
+  if (/^https:/i.test(bare)) throw problem('starts with https://. Write host:port, and set the tls option');
+  if (isIPv6(bare)) {
+    if (!/:\d{4}$/.test(bare) || !isIPv6(bare.slice(0, -5))) return joinAddress({ host: bare, port: DEFAULT_PORT });
+    throw problem('may or may not end in a port. Put the IPv6 address in brackets, as in [::1]:9876');
+  }
+  const [, host = '', port = DEFAULT_PORT] = /^(\[.+\]|[\w.-]+)(?::(\d+))?$/.exec(bare) ?? [];
+  const validHost = host.startsWith('[') ? isIPv6(host.slice(1, -1)) : !/^\d*$/.test(host);
+  if (!validHost || Number(port) < 1 || Number(port) > 65_535) throw problem(`is not host:port, as in ${EXAMPLE}`);
+  return `${host}:${Number(port)}`;
+}
+
+/** Cloud instances carry their namespace in the name server's host name. */
+export function namespaceInAddress(addresses: readonly string[]): string | undefined {
+  return /^MQ_INST_\w+(?=\.)/.exec(addresses[0] ?? '')?.[0];
+}

@@ -1,0 +1,143 @@
+import type { BrokerData, TopicRouteBody } from '../protocol/bodies';
+import { MASTER_ID, Permission } from '../protocol/codes';
+import { compareQueues, type MessageQueue } from '../protocol/message-queue';
+import type { Namespace } from '../protocol/names';
+import { ConnectionError, ProtocolError, quote } from '../remoting/errors';
+import { now } from '../remoting/time';
+import { TopicNotFoundError } from './errors';
+import { NameServers } from './name-servers';
+import type { Transport } from './transport';
+
+/** More queues than any broker is run with; a route that claims more is not expanded. */
+const MAX_QUEUES_PER_BROKER = 65_536;
+
+/** Where a topic lives. Queues are sorted, and named without the namespace. */
+export interface TopicRoute {
+  readonly brokerNames: readonly string[];
+  readonly readQueues: readonly MessageQueue[];
+  /** Only those of brokers that have a master. */
+  readonly writeQueues: readonly MessageQueue[];
+  /** By `now()`. */
+  readonly fetchedAt: number;
+}
+
+/** The last known route of each topic and address of each broker. Callers decide when to refresh. */
+export class Routes {
+  readonly nameServers: NameServers;
+  readonly #transport: Transport;
+  readonly #namespace: Namespace;
+  readonly #topics = new Map<string, TopicRoute>();
+  readonly #fetching = new Map<string, Promise<TopicRoute | undefined>>();
+  /** A broker that leaves the routes stays here, so that it is found again the moment it is back. */
+  readonly #brokers = new Map<string, BrokerData['brokerAddrs']>();
+
+  constructor(transport: Transport, namesrvAddr: readonly string[], namespace: Namespace) {
+    const isBroker = (address: string): boolean => this.brokersAt(address).length > 0;
+    this.nameServers = new NameServers(transport, namesrvAddr, isBroker);
+    this.#transport = transport;
+    this.#namespace = namespace;
+  }
+
+  /** The route as last fetched. */
+  cached(topic: string): TopicRoute | undefined {
+    return this.#topics.get(topic);
+  }
+
+  /** Fetches a route; undefined if there is no such topic. When the fetch fails, the cached route stays. */
+  refresh(topic: string): Promise<TopicRoute | undefined> {
+    let fetching = this.#fetching.get(topic);
+    if (!fetching) {
+      fetching = this.#fetch(topic).finally(() => this.#fetching.delete(topic));
+      this.#fetching.set(topic, fetching);
+    }
+    return fetching;
+  }
+
+  /** Fetches a route that has to exist. */
+  async require(topic: string): Promise<TopicRoute> {
+    const route = await this.refresh(topic);
+    if (!route) throw new TopicNotFoundError(topic);
+    return route;
+  }
+
+  /** Notes a broker's addresses. */
+  learn({ brokerName, brokerAddrs }: BrokerData): void {
+    const master = this.#brokers.get(brokerName)?.[MASTER_ID];
+    const keepMaster = master !== undefined && !Object.values(brokerAddrs).includes(master);
+    this.#brokers.set(brokerName, keepMaster ? { [MASTER_ID]: master, ...brokerAddrs } : brokerAddrs);
+  }
+
+  /** A broker's addresses, the master's first. */
+  addressesOf(brokerName: string): string[] {
+    return Object.values(this.#brokers.get(brokerName) ?? {});
+  }
+
+  /** The brokers that `address` serves: one, or all of them behind a proxy. */
+  brokersAt(address: string): string[] {
+    return [...this.#brokers.keys()].filter((name) => this.addressesOf(name).includes(address));
+  }
+
+  /** The master's address, if one has ever been seen. */
+  knownMaster(brokerName: string): string | undefined {
+    return this.#brokers.get(brokerName)?.[MASTER_ID];
+  }
+
+  master(brokerName: string): string {
+    const address = this.knownMaster(brokerName);
+    if (address === undefined) throw new ConnectionError(`The broker ${quote(brokerName)} has no master at present.`);
+    return address;
+  }
+
+  /** Where to read from: the preferred replica unless it is failing, then any that is not, then the master. */
+  reader(brokerName: string, preferredId: number = MASTER_ID): string {
+    const preferred = this.#brokers.get(brokerName)?.[preferredId];
+    const { remoting } = this.#transport;
+    if (preferred !== undefined && !remoting.isFailing(preferred)) return preferred;
+    const addresses = this.addressesOf(brokerName);
+    return addresses.find((address) => !remoting.isFailing(address)) ?? addresses[0] ?? this.master(brokerName);
+  }
+
+  async #fetch(topic: string): Promise<TopicRoute | undefined> {
+    const body = await this.nameServers.route(this.#namespace.wrap(topic));
+    if (body === undefined) {
+      this.#topics.delete(topic);
+      return undefined;
+    }
+    if (!isRoute(body)) throw new ProtocolError(`The name server sent a malformed route for ${quote(topic)}.`);
+    for (const broker of body.brokerDatas) this.learn(broker);
+    const route = toRoute(topic, body);
+    this.#topics.set(topic, route);
+    return route;
+  }
+}
+
+function isRoute(body: Partial<TopicRouteBody> | null): boolean {
+  const isCount = (count: number): boolean => Number.isInteger(count) && count <= MAX_QUEUES_PER_BROKER;
+  return (
+    Array.isArray(body?.brokerDatas) &&
+    Array.isArray(body.queueDatas) &&
+    body.brokerDatas.every((data) => typeof data?.brokerName === 'string' && isAddressTable(data.brokerAddrs)) &&
+    body.queueDatas.every((data) => isCount(data?.readQueueNums) && isCount(data.writeQueueNums))
+  );
+}
+
+function isAddressTable(table: unknown): boolean {
+  return typeof table === 'object' && table !== null && Object.values(table).every((text) => typeof text === 'string');
+}
+
+function toRoute(topic: string, { brokerDatas, queueDatas }: TopicRouteBody): TopicRoute {
+  const mastered = brokerDatas.filter((data) => MASTER_ID in data.brokerAddrs).map((data) => data.brokerName);
+  const queues = (permission: number, count: 'readQueueNums' | 'writeQueueNums'): MessageQueue[] =>
+    queueDatas
+      .filter((data) => data.perm & permission)
+      .flatMap(({ brokerName, [count]: length }) =>
+        Array.from({ length }, (_, queueId) => Object.freeze({ topic, brokerName, queueId })),
+      )
+      .sort(compareQueues);
+  return {
+    brokerNames: brokerDatas.map((data) => data.brokerName).sort(),
+    readQueues: queues(Permission.READ, 'readQueueNums'),
+    writeQueues: queues(Permission.WRITE, 'writeQueueNums').filter((queue) => mastered.includes(queue.brokerName)),
+    fetchedAt: now(),
+  };
+}
