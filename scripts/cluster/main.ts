@@ -1,0 +1,61 @@
+import { parseArgs } from 'node:util';
+import { parseVersion, VERSIONS } from '../java/toolchain';
+import { control, detachedNames, type Environment, startDetached } from './detached';
+import { runMain } from './run-main';
+
+const USAGE = `Usage: npm run cluster -- start|stop|status [options]
+
+Runs real servers on loopback, in a temporary folder that stop removes.
+
+  --version V    ${VERSIONS.join(' (default) or ')}
+  --brokers N    how many masters (default 1)
+  --slave        give each master a slave
+  --acl          require credentials
+  --tls          require TLS
+  --mutual-tls   require TLS and a client certificate
+  --proxy        also start the 5.x proxy
+  --rabbitmq     RabbitMQ in place of RocketMQ
+  --name NAME    which cluster to start or stop (default: its version, or "rabbitmq")`;
+
+function print(environment: Environment): void {
+  for (const [name, value] of Object.entries(environment)) console.log(`${name}=${value}`);
+}
+
+runMain(async () => {
+  const flag = { type: 'boolean' } as const;
+  const { values, positionals } = parseArgs({
+    allowPositionals: true,
+    options: {
+      ...{ slave: flag, acl: flag, tls: flag, 'mutual-tls': flag, proxy: flag, rabbitmq: flag, help: flag },
+      version: { type: 'string', default: VERSIONS[0] },
+      brokers: { type: 'string', default: '1' },
+      name: { type: 'string' },
+    },
+  });
+  const version = parseVersion(values.version);
+  const name = values.name ?? (values.rabbitmq ? 'rabbitmq' : version);
+  const command = positionals.join(' ');
+  if (values.help) {
+    console.log(USAGE);
+  } else if (command === 'start') {
+    const { slave, acl, proxy } = values;
+    const tls = values['mutual-tls'] ? 'mutual' : values.tls ? 'server' : undefined;
+    const brokers = Number(values.brokers);
+    print(await startDetached(name, values.rabbitmq ? 'rabbitmq' : { version, brokers, slave, acl, proxy, tls }));
+  } else if (command === 'stop') {
+    if (!(await control(name, 'stop'))) throw new Error(`"${name}" is not running. See: npm run cluster -- status`);
+    console.log(`Stopped "${name}".`);
+  } else if (command === 'status') {
+    let running = 0;
+    for (const candidate of values.name ? [values.name] : detachedNames()) {
+      const environment = await control(candidate, 'status');
+      if (!environment) continue;
+      running++;
+      console.log(`# ${candidate}`);
+      print(environment);
+    }
+    if (running === 0) throw new Error('No cluster is running.');
+  } else {
+    throw new Error(USAGE);
+  }
+});

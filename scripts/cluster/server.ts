@@ -1,0 +1,69 @@
+import type { ChildProcess } from 'node:child_process';
+import { closeSync, openSync, readFileSync } from 'node:fs';
+import type { Socket } from 'node:net';
+import path from 'node:path';
+import { now, sleep } from '../../packages/remoting/time';
+import { endProcess, isRunning, type Sandbox } from '../java/sandbox';
+
+const START_TIMEOUT_MS = 120_000;
+
+/** How to start a server, and the text that it prints once it has booted. */
+export interface Launch {
+  readonly command: string;
+  readonly args: readonly string[];
+  readonly env?: NodeJS.ProcessEnv;
+  readonly banner?: string;
+}
+
+/** One server process that can be stopped and started again. Its output goes to `<name>.log` in the sandbox. */
+export class Server {
+  readonly #sandbox: Sandbox;
+  readonly #name: string;
+  readonly #launch: Launch;
+  readonly #log: string;
+  #child: ChildProcess | undefined;
+
+  constructor(sandbox: Sandbox, name: string, launch: Launch) {
+    this.#sandbox = sandbox;
+    this.#name = name;
+    this.#launch = launch;
+    this.#log = path.join(sandbox.folder, `${name}.log`);
+  }
+
+  get running(): boolean {
+    return this.#child !== undefined && isRunning(this.#child);
+  }
+
+  async start(): Promise<void> {
+    if (this.running) throw new Error(`${this.#name} is already running.`);
+    const { command, args, env, banner = '' } = this.#launch;
+    const log = openSync(this.#log, 'w');
+    this.#child = this.#sandbox.spawn(command, args, { env: { ...process.env, ...env }, stdio: ['pipe', log, log] });
+    closeSync(log);
+    // A forgotten server must not keep its owner alive; the sandbox ends it when the owner exits.
+    this.#child.unref();
+    (this.#child.stdin as Socket).unref();
+    await this.waitUntil('boot', () => readFileSync(this.#log, 'utf8').includes(banner));
+  }
+
+  async stop(signal: NodeJS.Signals): Promise<void> {
+    if (this.#child) await endProcess(this.#child, signal);
+  }
+
+  /** Writes a line to the server's standard input. */
+  tell(line: string): void {
+    this.#child?.stdin?.write(`${line}\n`);
+  }
+
+  /** Polls `check`. Fails with the server's last output if it ends first, or takes too long. */
+  async waitUntil(goal: string, check: () => boolean | Promise<boolean>): Promise<void> {
+    const deadline = now() + START_TIMEOUT_MS;
+    while (!(await check())) {
+      if (!this.running || now() > deadline) {
+        const output = readFileSync(this.#log, 'utf8').slice(-4000);
+        throw new Error(`${this.#name} ${this.running ? 'took too long' : 'ended, and failed'} to ${goal}:\n${output}`);
+      }
+      await sleep(100);
+    }
+  }
+}

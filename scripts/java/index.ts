@@ -1,0 +1,88 @@
+import type { ChildProcessWithoutNullStreams } from 'node:child_process';
+import { once } from 'node:events';
+import { createInterface } from 'node:readline';
+import { text } from 'node:stream/consumers';
+import { Sandbox } from './sandbox';
+import { compile, parseVersion, resolveJars, rocketMQArtifacts, runTool, type Version, VERSIONS } from './toolchain';
+
+export { type Version, VERSIONS } from './toolchain';
+
+/** How to run one of this folder's programs. */
+export interface JavaOptions {
+  /** The official client's release. Default: ROCKETMQ_CLUSTER, else the newest. */
+  readonly version?: Version;
+  /** Maven Central artifacts (`group:artifact:version`) to use in place of RocketMQ's. */
+  readonly artifacts?: readonly string[];
+  /** More JVM flags, such as a TLS cluster's `jvmFlags`. */
+  readonly jvmFlags?: readonly string[];
+  /** Leave the JVM at its defaults, which start slower and run faster. For anything that is measured. */
+  readonly fullSpeed?: boolean;
+}
+
+/** A running Java program. It keeps this process alive, and never outlives it. */
+export interface JavaProcess {
+  readonly child: ChildProcessWithoutNullStreams;
+  /** Its standard output, line by line, kept until it is read. */
+  readonly lines: AsyncIterableIterator<string>;
+  /** Resolves once it has ended and its temporary home folder is gone. */
+  readonly exited: Promise<{ code: number | null; stderr: string }>;
+  /** Sends `signal` (default SIGKILL) and waits for the end. */
+  stop(signal?: NodeJS.Signals): Promise<void>;
+}
+
+/** Flags that trade peak speed for a start in about half the time. */
+export const QUICK_START = ['-XX:TieredStopAtLevel=1', '-XX:+UseSerialGC', '-XX:-UsePerfData'];
+
+/** The release under test: ROCKETMQ_CLUSTER, else the newest. */
+export function defaultVersion(): Version {
+  return parseVersion(process.env.ROCKETMQ_CLUSTER ?? VERSIONS[0]);
+}
+
+/** Starts `scripts/java/<mainClass>.java`, compiling it if it has changed. */
+export async function spawnJava(
+  mainClass: string,
+  args: readonly string[] = [],
+  options: JavaOptions = {},
+): Promise<JavaProcess> {
+  const jars = await resolveJars(options.artifacts ?? rocketMQArtifacts(options.version ?? defaultVersion()));
+  const classPath = await compile(mainClass, jars);
+  await runTool('java', ['-version']);
+  const sandbox = new Sandbox();
+  const child = sandbox.spawn('java', [
+    ...(options.fullSpeed ? [] : QUICK_START),
+    `-Duser.home=${sandbox.folder}`,
+    `-Djava.io.tmpdir=${sandbox.folder}`,
+    '-Dfile.encoding=UTF-8',
+    // Without this the 5.x client finds the broker's log settings first, and logs to standard output.
+    '-Drmq.logback.configurationFile=rmq.client.logback.xml',
+    ...(options.jvmFlags ?? []),
+    ...['-cp', classPath, mainClass, ...args],
+  ]) as ChildProcessWithoutNullStreams;
+  const exited = Promise.all([text(child.stderr), once(child, 'exit')])
+    .then(([stderr]) => ({ code: child.exitCode, stderr }))
+    .finally(() => sandbox.close());
+  return {
+    child,
+    lines: createInterface({ input: child.stdout })[Symbol.asyncIterator](),
+    exited,
+    async stop(signal = 'SIGKILL') {
+      child.kill(signal);
+      await exited;
+    },
+  };
+}
+
+/** Runs a program to its end with `input` on its standard input, and gives its standard output. */
+export async function runJava(
+  mainClass: string,
+  args: readonly string[] = [],
+  options: JavaOptions & { readonly input?: string } = {},
+): Promise<string> {
+  const java = await spawnJava(mainClass, args, options);
+  java.child.stdin.end(options.input);
+  let output = '';
+  for await (const line of java.lines) output += `${line}\n`;
+  const { code, stderr } = await java.exited;
+  if (code !== 0) throw new Error(`${mainClass} ended with status ${String(code)}:\n${stderr}`);
+  return output;
+}
