@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto';
 import fc from 'fast-check';
 
 /** Bodies with short and long repeats, near and far, and stretches that do not compress. */
@@ -21,4 +22,9 @@ export function jsonLines(size) {
     lines.push(line);
   }
   return Buffer.from(lines.join('')).subarray(0, size);
+}
+
+/** `size` bytes that do not compress, the same each time. */
+export function noise(size) {
+  return createHash('shake128', { outputLength: size }).digest();
 }

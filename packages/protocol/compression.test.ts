@@ -1,15 +1,13 @@
 import { execFileSync } from 'node:child_process';
-import { createHash } from 'node:crypto';
 import { tmpdir } from 'node:os';
 import { buildSync } from 'esbuild';
 import fc from 'fast-check';
 import { LimitExceededError, ProtocolError, RocketMQError } from '../remoting/errors';
 import { compressBody, inflateBody, loadCodec } from './compression';
-import { bodies, jsonLines } from './compression.fixture';
+import { bodies, jsonLines, noise } from './compression.fixture';
 
 const seeded = { seed: 2, numRuns: 100 };
 const MiB = 1024 * 1024;
-const noise = (size) => createHash('shake128', { outputLength: size }).digest();
 
 describe.each([
   ['ZLIB', 0x301],
