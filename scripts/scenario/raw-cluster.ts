@@ -1,0 +1,210 @@
+import type { ClusterInfoBody, TopicRouteBody } from '../../packages/protocol/bodies';
+import { Permission, PullFlag, ResponseCode } from '../../packages/protocol/codes';
+import { encodeBatch } from '../../packages/protocol/batch';
+import { loadCodec } from '../../packages/protocol/compression';
+import { parseBody, serializeBody } from '../../packages/protocol/json';
+import type { MessageExt } from '../../packages/protocol/message-ext';
+import { compareQueues, type MessageQueue, queueKey } from '../../packages/protocol/message-queue';
+import { AUTO_CREATE_TOPIC, isRetryTopic } from '../../packages/protocol/names';
+import { encodeProperties, Property } from '../../packages/protocol/properties';
+import { decodeRecords } from '../../packages/protocol/record';
+import { Requests } from '../../packages/protocol/requests';
+import type { Command, ExtFields } from '../../packages/remoting/command';
+import { RemotingClient } from '../../packages/remoting/remoting-client';
+import { wallClock } from '../../packages/remoting/time';
+import { type Draft, type MockMessage, type PublishedMessage, toDraft, viewRecords } from '../../test-broker/messages';
+import { QueuePicker } from '../../test-broker/queue-picker';
+import { serverName } from './relay';
+import { until } from './until';
+
+const TIMEOUT_MS = 20_000;
+const HARNESS_GROUP = 'scenario-harness';
+const MAX_BATCH_BYTES = 512 * 1024;
+
+/** A message for `publish`. A string is its body. */
+export type ScenarioMessage = string | Omit<MockMessage, 'topic' | 'bornHost' | 'storeHost'>;
+
+/** Talks to a cluster in raw requests, so that scenarios do not depend on the code they test. */
+export abstract class RawCluster {
+  readonly #client = new RemotingClient();
+  readonly #picker = new QueuePicker();
+  /** By server name. */
+  protected readonly addresses = new Map<string, string>();
+
+  /** Learns the address of every server. */
+  protected async connect(namesrvAddr: string): Promise<void> {
+    this.addresses.set('namesrv', namesrvAddr.replace(/;.*/, ''));
+    const { brokerAddrTable } = parseBody(
+      (await this.call('namesrv', Requests.clusterInfo.code)).body,
+    ) as ClusterInfoBody;
+    for (const { brokerName, brokerAddrs } of Object.values(brokerAddrTable)) {
+      for (const [id, address] of Object.entries(brokerAddrs)) this.addresses.set(serverName(brokerName, id), address);
+    }
+  }
+
+  protected disconnect(): void {
+    this.#client.close();
+  }
+
+  /** The masters' names, sorted. */
+  get brokerNames(): string[] {
+    return [...this.addresses.keys()].filter((name) => !/^namesrv$|-slave$/.test(name)).sort();
+  }
+
+  /** The `host:port` of `namesrv`, `broker-a`, `broker-a-slave` and so on. */
+  addressOf(server: string): string {
+    const address = this.addresses.get(server);
+    if (!address) throw new Error(`There is no ${server}, only ${[...this.addresses.keys()].join(', ')}.`);
+    return address;
+  }
+
+  /** Sends any request, and gives the reply whatever its code. A body that is not a Buffer is written as JSON. */
+  request(server: string, code: number, ext: ExtFields = {}, body?: object): Promise<Command> {
+    const bytes = body === undefined || Buffer.isBuffer(body) ? body : serializeBody(body);
+    return this.#client.to(this.addressOf(server)).request({ code, ext, body: bytes }, TIMEOUT_MS);
+  }
+
+  /** Like `request`, but rejects unless the reply is a success. */
+  async call(server: string, code: number, ext?: ExtFields, body?: object): Promise<Command> {
+    return succeeded(await this.request(server, code, ext, body), `${server} answered request ${code}`);
+  }
+
+  /** A topic's readable queues, in the order that consumers sort them. None if it has no route. */
+  async queues(topic: string): Promise<MessageQueue[]> {
+    const reply = await this.request('namesrv', Requests.route.code, { topic });
+    if (reply.code === ResponseCode.TOPIC_NOT_EXIST) return [];
+    return (parseBody(succeeded(reply, 'The route query ended').body) as TopicRouteBody).queueDatas
+      .flatMap(({ brokerName, readQueueNums: length }) =>
+        Array.from({ length }, (_, queueId) => ({ topic, brokerName, queueId })),
+      )
+      .sort(compareQueues);
+  }
+
+  /** Creates or resizes a topic on one broker, and waits until its route says so. */
+  async setQueues(topic: string, queues: number, brokerName = 'broker-a'): Promise<void> {
+    const fields = {
+      topic,
+      defaultTopic: AUTO_CREATE_TOPIC,
+      readQueueNums: queues,
+      writeQueueNums: queues,
+      perm: Permission.READ | Permission.WRITE,
+      topicFilterType: 'SINGLE_TAG',
+      order: false,
+    };
+    // A real slave would copy the topic only after up to a minute.
+    const servers = [brokerName, `${brokerName}-slave`].filter(
+      (name) => name === brokerName || this.addresses.has(name),
+    );
+    for (const server of servers) await this.call(server, Requests.createTopic.code, fields);
+    await until(
+      async () => (await this.queues(topic)).filter((mq) => mq.brokerName === brokerName).length === queues,
+      `${topic} to have ${queues} queues on ${brokerName}`,
+    );
+  }
+
+  /** The offset of the next message to be written to a queue. */
+  async maxOffset({ topic, brokerName, queueId }: MessageQueue): Promise<number> {
+    return Number((await this.call(brokerName, Requests.maxOffset.code, { topic, queueId })).ext.offset);
+  }
+
+  /** Sends messages to the topic's queues in turn, in order within each, and resolves once they can be pulled. */
+  async publish(topic: string, messages: readonly ScenarioMessage[]): Promise<PublishedMessage[]> {
+    const queues = await this.queues(topic);
+    const lanes = new Map<string, { queue: MessageQueue; entries: { draft: Draft; index: number }[] }>();
+    for (const [index, message] of messages.entries()) {
+      const draft = toDraft({ topic, ...(typeof message === 'string' ? { body: message } : message) });
+      const queue = this.#picker.pick(draft, queues);
+      const lane = lanes.get(queueKey(queue)) ?? { queue, entries: [] };
+      lanes.set(queueKey(queue), lane);
+      lane.entries.push({ draft, index });
+    }
+    const published: PublishedMessage[] = [];
+    const sendLane = async (queue: MessageQueue, entries: { draft: Draft; index: number }[]): Promise<void> => {
+      let end = 0;
+      for (const batch of toBatches(entries)) {
+        const first = await this.#send(queue, batch.map(({ draft }) => draft) as [Draft, ...Draft[]]);
+        for (const [i, { draft, index }] of batch.entries()) {
+          published[index] = { msgId: draft.msgId, messageQueue: queue, queueOffset: first + i };
+          if (!isDelayed(draft)) end = first + i + 1;
+        }
+      }
+      await until(async () => (await this.maxOffset(queue)) >= end, `${queueKey(queue)} to reach ${end}`);
+    };
+    await Promise.all([...lanes.values()].map(({ queue, entries }) => sendLane(queue, entries)));
+    return published;
+  }
+
+  /** Everything stored in a topic, queue by queue. It asks every master, so it need not wait for a new route. */
+  async messages(topic: string): Promise<MessageExt[]> {
+    const routed = await this.queues(topic);
+    const unrouted = this.brokerNames.filter((name) => !routed.some(({ brokerName }) => brokerName === name));
+    const messages: MessageExt[] = [];
+    for (const queue of routed) messages.push(...(await this.#read(queue)));
+    for (const brokerName of unrouted) {
+      // A stopped broker has no route either.
+      messages.push(...(await this.#read({ topic, brokerName, queueId: 0 }).catch(() => [])));
+    }
+    return messages;
+  }
+
+  async #read(queue: MessageQueue): Promise<MessageExt[]> {
+    const { topic, brokerName, queueId } = queue;
+    const fixed = { consumerGroup: HARNESS_GROUP, topic, queueId, sysFlag: PullFlag.SUBSCRIPTION, subscription: '*' };
+    const rest = { expressionType: 'TAG', maxMsgNums: 32, commitOffset: 0, suspendTimeoutMillis: 0, subVersion: 0 };
+    const messages: MessageExt[] = [];
+    for (let queueOffset = 0; ;) {
+      const reply = await this.request(brokerName, Requests.pull.code, { ...fixed, ...rest, queueOffset });
+      if (reply.code === ResponseCode.PULL_NOT_FOUND) return messages;
+      if (reply.ext.nextBeginOffset === undefined) succeeded(reply, `A pull of ${queueKey(queue)} ended`);
+      for (const { sysFlag } of decodeRecords(reply.body)) await loadCodec(sysFlag);
+      messages.push(...viewRecords(reply.body, queue));
+      queueOffset = Number(reply.ext.nextBeginOffset);
+    }
+  }
+
+  /** Gives the queue offset of the first. */
+  async #send({ topic, brokerName, queueId }: MessageQueue, drafts: [Draft, ...Draft[]]): Promise<number> {
+    const [{ flag, sysFlag, reconsumeTimes, properties, body }] = drafts;
+    const batch = drafts.length > 1;
+    const fields = {
+      ...{ producerGroup: HARNESS_GROUP, defaultTopic: AUTO_CREATE_TOPIC, defaultTopicQueueNums: 4 },
+      ...{ topic, queueId, flag, sysFlag, reconsumeTimes, batch, bornTimestamp: wallClock() },
+      properties: encodeProperties(batch ? { [Property.WAIT]: 'true' } : properties),
+    };
+    const entries = drafts.map((draft) => ({ ...draft, properties: encodeProperties(draft.properties) }));
+    // A real broker on a busy machine sheds sends, without storing them.
+    const reply = await until(async () => {
+      const answer = await this.request(brokerName, Requests.send.code, fields, batch ? encodeBatch(entries) : body);
+      return answer.code !== ResponseCode.SYSTEM_BUSY && answer;
+    }, `${brokerName} to take a send`);
+    return Number(succeeded(reply, `A send to ${topic} ended`).ext.queueOffset);
+  }
+}
+
+export function succeeded(reply: Command, what: string): Command {
+  if (reply.code === ResponseCode.SUCCESS) return reply;
+  throw new Error(`${what} with code ${reply.code}: ${reply.remark ?? 'no remark'}`);
+}
+
+function isDelayed({ properties }: Draft): boolean {
+  return Object.keys(properties).some((name) => name === Property.DELAY || name.startsWith('TIMER_'));
+}
+
+/** Groups neighbours that may travel as one batch. */
+function toBatches<T extends { draft: Draft }>(entries: T[]): T[][] {
+  const batches: T[][] = [];
+  let bytes = Infinity;
+  for (const entry of entries) {
+    const { draft } = entry;
+    const isPlain = !draft.sysFlag && !draft.reconsumeTimes && !isDelayed(draft) && !isRetryTopic(draft.topic);
+    const size = isPlain ? draft.body.length + encodeProperties(draft.properties).length + 200 : Infinity;
+    bytes += size;
+    if (bytes <= MAX_BATCH_BYTES) {
+      batches.at(-1)?.push(entry);
+    } else {
+      batches.push([entry]);
+      bytes = size;
+    }
+  }
+  return batches;
+}

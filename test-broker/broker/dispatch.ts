@@ -1,0 +1,43 @@
+import { RequestCode } from '../../packages/protocol/codes';
+import { OperatorRequests } from '../requests';
+import { consumeStats, createGroup, createTopic, memberOffsets, resetOffset, runningInfo } from './admin';
+import type { RequestHandler } from './broker';
+import { checkSubscription, heartbeat, listConnections, listMembers, lock, unlock, unregister } from './membership';
+import { commitOffset, maxOffset, minOffset, queryOffset, searchOffset } from './offsets';
+import { pull } from './pull';
+import { notModelled } from './replies';
+import { send, sendBack } from './send';
+
+const handlers: Readonly<Record<number, RequestHandler>> = {
+  [RequestCode.SEND_MESSAGE]: send,
+  [RequestCode.SEND_MESSAGE_V2]: send,
+  [RequestCode.SEND_BATCH_MESSAGE]: send,
+  [RequestCode.CONSUMER_SEND_MSG_BACK]: sendBack,
+  [RequestCode.PULL_MESSAGE]: pull,
+  [RequestCode.LITE_PULL_MESSAGE]: pull,
+  [RequestCode.QUERY_CONSUMER_OFFSET]: queryOffset,
+  [RequestCode.UPDATE_CONSUMER_OFFSET]: commitOffset,
+  [RequestCode.SEARCH_OFFSET_BY_TIMESTAMP]: searchOffset,
+  [RequestCode.GET_MAX_OFFSET]: maxOffset,
+  [RequestCode.GET_MIN_OFFSET]: minOffset,
+  [RequestCode.HEART_BEAT]: heartbeat,
+  [RequestCode.UNREGISTER_CLIENT]: unregister,
+  [RequestCode.GET_CONSUMER_LIST_BY_GROUP]: listMembers,
+  [RequestCode.GET_CONSUMER_CONNECTION_LIST]: listConnections,
+  [RequestCode.CHECK_CLIENT_CONFIG]: checkSubscription,
+  [RequestCode.LOCK_BATCH_MQ]: lock,
+  [RequestCode.UNLOCK_BATCH_MQ]: unlock,
+  [RequestCode.UPDATE_AND_CREATE_TOPIC]: createTopic,
+  [RequestCode.UPDATE_AND_CREATE_SUBSCRIPTIONGROUP]: createGroup,
+  [RequestCode.GET_CONSUME_STATS]: consumeStats,
+  [RequestCode.INVOKE_BROKER_TO_RESET_OFFSET]: resetOffset,
+  [RequestCode.GET_CONSUMER_RUNNING_INFO]: runningInfo,
+  [OperatorRequests.memberOffsets.code]: memberOffsets,
+};
+
+/** Serves any request to a broker. */
+export const dispatch: RequestHandler = (broker, request, peer) => {
+  const handler = handlers[request.code];
+  if (!handler) throw notModelled(`request ${request.code} to a broker`);
+  return handler(broker, request, peer);
+};

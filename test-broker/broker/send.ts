@@ -1,0 +1,145 @@
+import { randomBytes, randomInt } from 'node:crypto';
+import { decodeBatch } from '../../packages/protocol/batch';
+import { Permission, ResponseCode } from '../../packages/protocol/codes';
+import { readFields, type Values } from '../../packages/protocol/fields';
+import {
+  deadLetterTopicOf,
+  isRetryTopic,
+  MAX_TOPIC_LENGTH,
+  NAME_PATTERN,
+  RETRY_PREFIX,
+  retryTopicOf,
+} from '../../packages/protocol/names';
+import { decodeProperties, type Properties, Property } from '../../packages/protocol/properties';
+import { Requests } from '../../packages/protocol/requests';
+import { quote } from '../../packages/remoting/errors';
+import { expandFields } from '../wire/interceptors';
+import { Refusal } from '../wire/peer';
+import { type Broker, CLUSTER_NAME, type RequestHandler, type TopicConfig } from './broker';
+import { checkBodySize, illegal, prepare } from './put';
+import { notModelled, success } from './replies';
+
+/** Clients from 3.4.9 on may override the group's retry limit. */
+const OWN_RETRY_LIMIT_VERSION = 121;
+const FIRST_RETRY_LEVEL = 3;
+
+type Send = Values<typeof Requests.send.fields>;
+
+export function checkTopicName(broker: Broker, topic: string): void {
+  if (topic.length <= MAX_TOPIC_LENGTH && NAME_PATTERN.test(topic)) return;
+  throw broker.invalid(`The topic ${quote(topic)} is too long, or has an illegal character.`);
+}
+
+/** Serves all three forms of a send. */
+export const send: RequestHandler = (broker, request, peer) => {
+  const fields = readFields(Requests.send.fields, expandFields(request));
+  const { sysFlag, bornTimestamp, flag, reconsumeTimes = 0 } = fields;
+  const { readQueueNums, writeQueueNums } = topicFor(broker, fields);
+  if (fields.queueId >= Math.max(readQueueNums, writeQueueNums)) {
+    throw broker.invalid(`${quote(fields.topic)} has no queue ${fields.queueId}.`);
+  }
+  const shared = decodeProperties(fields.properties ?? '');
+  if (shared[Property.TRANSACTION_PREPARED] === 'true') throw notModelled('transactional messages');
+  let place = { topic: fields.topic, queueId: fields.queueId < 0 ? randomInt(writeQueueNums) : fields.queueId };
+  let entries = [{ flag, body: request.body, properties: shared }];
+  if (fields.batch) {
+    entries = batchEntries(fields.topic, request.body, shared);
+  } else {
+    if (broker.isV5) shared[Property.UNIQ_KEY] ??= randomBytes(16).toString('hex').toUpperCase();
+    if (isRetryTopic(fields.topic) && isSpent(broker, fields, request.version)) {
+      place = deadLetterQueue(broker, fields.topic.slice(RETRY_PREFIX.length));
+      shared[Property.DELAY] = broker.isV5 ? '-1' : '0';
+    }
+  }
+  const origin = { sysFlag, bornTimestamp, bornHost: peer.address, reconsumeTimes };
+  const receipts = entries
+    .map((entry) => prepare(broker, { ...place, ...origin, ...entry, properties: stamp(broker, entry.properties) }))
+    .map((store) => store());
+  const msgId = receipts.map(({ offsetMsgId }) => offsetMsgId).join();
+  const ext = { msgId, queueId: place.queueId, queueOffset: receipts[0]?.queueOffset, ...REGION };
+  return { code: ResponseCode.SUCCESS, ext };
+};
+
+const REGION = { [Property.REGION]: 'DefaultRegion', [Property.TRACE_ON]: 'true' };
+
+/** Adds the properties that a broker adds to whatever it is sent. */
+export function stamp(broker: Broker, properties: Properties): Properties {
+  return { ...properties, ...(broker.isV5 && REGION), CLUSTER: CLUSTER_NAME };
+}
+
+function topicFor(broker: Broker, { topic, defaultTopic, defaultTopicQueueNums }: Send): TopicConfig {
+  checkTopicName(broker, topic);
+  const model = broker.topics.get(defaultTopic);
+  if (model && model.perm & Permission.INHERIT) {
+    const queues = Math.max(0, Math.min(defaultTopicQueueNums, model.writeQueueNums));
+    return broker.ensureTopic(topic, queues, model.perm & ~Permission.INHERIT);
+  }
+  return isRetryTopic(topic) ? broker.ensureTopic(topic, 1) : broker.topic(topic);
+}
+
+function batchEntries(
+  topic: string,
+  body: Buffer,
+  shared: Properties,
+): { flag: number; body: Buffer; properties: Properties }[] {
+  if (isRetryTopic(topic)) throw illegal('A batch cannot be sent to a retry topic.');
+  if (Number(shared[Property.DELAY]) > 0) throw illegal('A batch cannot be delayed.');
+  checkBodySize(body);
+  return decodeBatch(body).map((entry) => {
+    const properties = decodeProperties(entry.properties);
+    if (Object.keys(properties).some((name) => name === Property.DELAY || name.startsWith('TIMER_DEL'))) {
+      throw notModelled('delays inside a batch, which real brokers ignore');
+    }
+    return { ...entry, properties };
+  });
+}
+
+function retryLimit(broker: Broker, group: string, asked: number | undefined, clientVersion: number): number {
+  const { retryMaxTimes } = broker.group(group);
+  return clientVersion >= OWN_RETRY_LIMIT_VERSION ? (asked ?? retryMaxTimes) : retryMaxTimes;
+}
+
+/** Whether a message sent to a retry topic goes to the dead letters instead. */
+function isSpent(broker: Broker, { topic, reconsumeTimes = 0, maxReconsumeTimes }: Send, version: number): boolean {
+  const group = topic.slice(RETRY_PREFIX.length);
+  const limit = retryLimit(broker, group, maxReconsumeTimes, version);
+  return broker.isV5 ? reconsumeTimes > limit || broker.locks.live(group).length > 0 : reconsumeTimes >= limit;
+}
+
+function deadLetterQueue(broker: Broker, group: string): { topic: string; queueId: number } {
+  const topic = deadLetterTopicOf(group);
+  broker.ensureTopic(topic, 1);
+  return { topic, queueId: 0 };
+}
+
+/** Copies a stored message to its group's retry topic, or to the dead letters. */
+export const sendBack: RequestHandler = (broker, request) => {
+  const fields = readFields(Requests.sendBack.fields, request.ext);
+  const { group, delayLevel } = fields;
+  const { retryQueueNums } = broker.group(group);
+  if (retryQueueNums <= 0) return success();
+  const { perm } = broker.ensureTopic(retryTopicOf(group), retryQueueNums);
+  if (!(perm & Permission.WRITE)) throw new Refusal(ResponseCode.NO_PERMISSION, 'The retry topic is not writable.');
+  const { log } = broker.store;
+  const position = log.find(fields.offset);
+  if (position === undefined || !broker.isMaster) {
+    throw new Refusal(ResponseCode.SYSTEM_ERROR, `${broker.server.name} cannot copy ${quote(fields.offset)}.`);
+  }
+  const record = log.read(position, (reader, at) => reader.record(at));
+  const properties = decodeProperties(record.properties);
+  properties[Property.RETRY_TOPIC] ??= record.topic;
+  properties[Property.ORIGIN_MESSAGE_ID] ??= log.read(position, (reader, at) => reader.offsetMsgId(at));
+  properties[Property.WAIT] = 'false';
+  const isDead =
+    delayLevel < 0 || record.reconsumeTimes >= retryLimit(broker, group, fields.maxReconsumeTimes, request.version);
+  if (isDead && broker.isV5 && fields.originTopic === undefined) {
+    throw new Refusal(ResponseCode.SYSTEM_ERROR, 'RocketMQ 5.5.1 cannot dead-letter without originTopic.');
+  }
+  properties[Property.DELAY] = String(isDead ? 0 : delayLevel || FIRST_RETRY_LEVEL + record.reconsumeTimes);
+  const place = isDead
+    ? deadLetterQueue(broker, group)
+    : { topic: retryTopicOf(group), queueId: randomInt(retryQueueNums) };
+  const copy = { ...record, ...place, properties, storeHost: broker.server.address };
+  prepare(broker, { ...copy, reconsumeTimes: record.reconsumeTimes + 1 })();
+  return success();
+};

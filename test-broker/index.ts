@@ -1,0 +1,12 @@
+export { RequestCode, ResponseCode } from '../packages/protocol/codes';
+export type { MockMessage, PublishedMessage } from './messages';
+export { MockCluster, type QueueOffsets, type WaitForIdleOptions } from './mock-cluster';
+export type { MockClusterOptions } from './options';
+export type {
+  InterceptedRequest,
+  InterceptHandler,
+  Interception,
+  Reply,
+  RequestMatcher,
+  SeenRequest,
+} from './wire/interceptors';

@@ -1,0 +1,331 @@
+import type { MessageExt } from '../packages/protocol/message-ext';
+import type { MessageQueue } from '../packages/protocol/message-queue';
+import { deadLetterTopicOf, groupRule, topicRule } from '../packages/protocol/names';
+import { Property } from '../packages/protocol/properties';
+import { IllegalStateError, InvalidArgumentError, messageOf, quote, TimeoutError } from '../packages/remoting/errors';
+import {
+  boolean,
+  duration,
+  integer,
+  oneOf,
+  optional,
+  readOptions,
+  type Rule,
+  text,
+  withDefault,
+} from '../packages/remoting/options';
+import { now, within } from '../packages/remoting/time';
+import { Broker } from './broker/broker';
+import { dispatch } from './broker/dispatch';
+import { prepare } from './broker/put';
+import { stamp } from './broker/send';
+import { Clock, pause } from './clock';
+import { findPending, topicsOf } from './idle';
+import { type MockMessage, type PublishedMessage, toDraft, viewRecords } from './messages';
+import { serveNameServer } from './name-server';
+import { type MockClusterOptions, PROTOCOL_VERSIONS, queueCountRule, readSettings, type Settings } from './options';
+import { QueuePicker } from './queue-picker';
+import { Faults } from './wire/faults';
+import { FrameServer } from './wire/frame-server';
+
+const DEFAULT_QUEUES = 4;
+const SWEEP_INTERVAL_MS = 10_000;
+const IDLE_POLL_MS = 5;
+
+/** The options of `waitForIdle`. */
+export interface WaitForIdleOptions {
+  /** Real time after which it rejects, saying what is pending. Default 4,000, which is inside Jest's own limit. */
+  readonly timeoutMs?: number;
+  /** Also waits for the group's retries and delayed messages, moving the clock to each. Default false. */
+  readonly skipDelays?: boolean;
+  /** The topics to look at. Default: all that the group subscribes to, and its retries. */
+  readonly topics?: string | readonly string[];
+}
+
+/** One queue's offsets, and a group's place in it. */
+export interface QueueOffsets extends MessageQueue {
+  /** The oldest message that is still stored. */
+  readonly minOffset: number;
+  /** The next message to be written. */
+  readonly maxOffset: number;
+  /** The next message that the group will consume, if it has committed. */
+  readonly committed: number | undefined;
+}
+
+function listOf<T>(rule: Rule<T>): Rule<T[]> {
+  return (value, name) => [value].flat().map((item) => rule(item, name));
+}
+
+/** Name servers and brokers for tests. They run in this process, on loopback ports, and keep everything in memory. */
+export class MockCluster extends Faults {
+  readonly #settings: Settings;
+  readonly #clock = new Clock();
+  readonly #picker = new QueuePicker();
+  readonly #nameServers: FrameServer[];
+  readonly #masters: Broker[];
+  readonly #brokers: Broker[];
+  #stopped = false;
+
+  private constructor(settings: Settings) {
+    super();
+    const { interceptors } = this;
+    const context = { settings, clock: this.#clock, interceptors, handle: dispatch };
+    this.#settings = settings;
+    this.#masters = Array.from(
+      { length: settings.brokers },
+      (_, index) => new Broker(`broker-${String.fromCharCode(0x61 + index)}`, context),
+    );
+    const slaves = settings.slaves ? this.#masters.map((master) => new Broker(master.brokerName, context, master)) : [];
+    this.#brokers = [...this.#masters, ...slaves];
+    this.#nameServers = Array.from({ length: settings.nameServers }, (_, index) => {
+      const identity =
+        index === 0 ? { name: 'namesrv', port: settings.port } : { name: `namesrv-${index + 1}`, port: 0 };
+      const version = PROTOCOL_VERSIONS[settings.version];
+      return new FrameServer({ ...identity, version, interceptors, handle: (r) => serveNameServer(this.#brokers, r) });
+    });
+    this.servers.push(...this.#nameServers, ...this.#brokers.map(({ server }) => server));
+    for (const [topic, queues] of settings.topics) this.createTopic(topic, { queues });
+  }
+
+  /** Starts a cluster. Stop it with `stop()` or `await using`. */
+  static async start(options: MockClusterOptions = {}): Promise<MockCluster> {
+    const cluster = new MockCluster(readSettings(options));
+    try {
+      for (const { name } of cluster.servers) await cluster.startServer(name);
+    } catch (error) {
+      await cluster.stop();
+      throw error;
+    }
+    cluster.#sweep();
+    return cluster;
+  }
+
+  /** What to give a client as its `namesrvAddr`. */
+  get namesrvAddr(): string {
+    return this.#nameServers.map(({ address }) => address).join(';');
+  }
+
+  /** The `host:port` of a server, such as `broker-a`. */
+  addressOf(server: string): string {
+    return this.#server(server).address;
+  }
+
+  /** Creates a topic, or changes its number of queues. By default it has 4 queues on every broker. */
+  createTopic(topic: string, options: { queues?: number; brokers?: string | readonly string[] } = {}): void {
+    const { queues, brokers } = readOptions('createTopic', options, {
+      queues: withDefault(queueCountRule, DEFAULT_QUEUES),
+      brokers: optional(listOf(oneOf(this.#masters.map(({ brokerName }) => brokerName)))),
+    });
+    for (const broker of this.#masters.filter(({ brokerName }) => brokers?.includes(brokerName) ?? true)) {
+      const config = broker.ensureTopic(topicRule(topic, 'topic'), queues);
+      config.readQueueNums = config.writeQueueNums = queues;
+    }
+  }
+
+  /** Stores messages at once, as if a producer had sent them. If one is refused, none is stored. */
+  publish(messages: MockMessage | readonly MockMessage[]): PublishedMessage[] {
+    this.#requireRunning();
+    const routes = new Map<string, MessageQueue[]>();
+    const bornTimestamp = this.now();
+    const stores = [messages].flat().map((message) => {
+      const draft = toDraft(message);
+      const queues = routes.get(draft.topic) ?? this.#writableQueues(draft.topic);
+      routes.set(draft.topic, queues);
+      const messageQueue = this.#picker.pick(draft, queues);
+      const broker = this.#master(messageQueue);
+      if (!broker.isV5 && Property.TIMER_DELIVER_MS in draft.properties) {
+        throw new InvalidArgumentError('RocketMQ 4.9 has no timed delivery. Use delayLevel.');
+      }
+      try {
+        const properties = stamp(broker, draft.properties);
+        const store = prepare(broker, { ...draft, queueId: messageQueue.queueId, bornTimestamp, properties });
+        return () => ({ msgId: draft.msgId, messageQueue, queueOffset: store().queueOffset });
+      } catch (cause) {
+        throw new InvalidArgumentError(messageOf(cause), { cause });
+      }
+    });
+    return stores.map((store) => store());
+  }
+
+  /**
+   * Resolves once everything that is due for the group has been consumed and committed. A message that was sent back
+   * counts as consumed until its retry is due. For a broadcast group, every connected member must have caught up.
+   */
+  async waitForIdle(group: string, options: WaitForIdleOptions = {}): Promise<void> {
+    groupRule(group, 'group');
+    const { timeoutMs, skipDelays, topics } = readOptions('waitForIdle', options, {
+      timeoutMs: withDefault(duration(), 4000),
+      skipDelays: withDefault(boolean, false),
+      topics: optional(listOf(topicRule)),
+    });
+    const deadline = now() + timeoutMs;
+    let pending = ['a member has not answered when asked for its offsets'];
+    do {
+      this.#requireRunning();
+      const watched = topics ?? topicsOf(this.#masters, group);
+      if (skipDelays) this.#skipDelays(watched);
+      const finding = findPending(this.#masters, group, watched);
+      if (!(await within(Math.max(deadline - now(), 100), finding))) break;
+      pending = await finding;
+      if (pending.length === 0 && !(skipDelays && this.#skipDelays(watched))) return;
+      await pause(IDLE_POLL_MS);
+    } while (now() < deadline);
+    const causes = pending.slice(0, 10).join('; ') + (pending.length > 10 ? `; and ${pending.length - 10} more` : '');
+    throw new TimeoutError(
+      `The group ${quote(group)} was not idle after ${timeoutMs} ms: ${causes || 'retries go on'}.`,
+    );
+  }
+
+  /** The cluster's time in epoch milliseconds: real time plus all that `advanceTime` has added. */
+  now(): number {
+    return this.#clock.now();
+  }
+
+  /**
+   * Moves the cluster's clock on: delayed messages and retries fall due, old messages expire, and so do the locks of
+   * clients that have gone. Connected clients keep their membership and locks, and their own timers are not touched.
+   */
+  advanceTime(ms: number): void {
+    this.#requireRunning();
+    integer(0)(ms, 'ms');
+    for (const { locks } of this.#brokers) locks.skip(ms);
+    this.#clock.skip(ms);
+  }
+
+  /** The stored messages of a topic, by broker, oldest first. Delayed ones appear when they are due. */
+  messages(topic: string): MessageExt[] {
+    topicRule(topic, 'topic');
+    return this.#masters.flatMap((broker) =>
+      broker
+        .queuesOf(topic)
+        .flatMap((mq) => viewRecords(broker.store.recordsOf(topic, mq.queueId), mq))
+        .sort((a, b) => a.commitLogOffset.compare(b.commitLogOffset)),
+    );
+  }
+
+  /** The messages that the group has given up on. `properties.RETRY_TOPIC` names the topic each came from. */
+  deadLetters(group: string): MessageExt[] {
+    return this.messages(deadLetterTopicOf(groupRule(group, 'group')));
+  }
+
+  /** Each queue of a topic, with what the group has committed there. */
+  offsets(group: string, topic: string): QueueOffsets[] {
+    groupRule(group, 'group');
+    return this.#queues(topic).map((mq) => {
+      const { store, offsets } = this.#master(mq);
+      const { minOffset, maxOffset } = store.queue(topic, mq.queueId);
+      return { ...mq, minOffset, maxOffset, committed: offsets.get(group, topic, mq.queueId) };
+    });
+  }
+
+  /** The client ids of the group's members, sorted. */
+  members(group: string): string[] {
+    groupRule(group, 'group');
+    const members = this.#brokers.flatMap((broker) => [...(broker.members.online(group)?.members.values() ?? [])]);
+    return [...new Set(members.map(({ clientId }) => clientId))].sort();
+  }
+
+  /** The live queue locks under a group name. Consumers that are not orderly lock under `%RETRY%<group>`. */
+  locks(group: string): (MessageQueue & { clientId: string })[] {
+    return this.#brokers.flatMap(({ locks }) =>
+      locks.live(group).map(({ queue, clientId }) => ({ ...queue, clientId })),
+    );
+  }
+
+  /** Ends every queue lock, as if none had been renewed in time. */
+  expireLocks(): void {
+    for (const { locks } of this.#brokers) locks.clear();
+  }
+
+  /** Deletes a topic's messages as old age would: in every queue, all of them or those before an offset. */
+  expireMessages(topic: string, options: { beforeOffset?: number } = {}): void {
+    const { beforeOffset } = readOptions('expireMessages', options, {
+      beforeOffset: withDefault(integer(0), Infinity),
+    });
+    for (const mq of this.#queues(topic)) this.#master(mq).store.queue(topic, mq.queueId).dropBefore(beforeOffset);
+  }
+
+  /** Stops a broker or name server. A broker leaves the routes and forgets its members and locks. */
+  stopServer(server: string): Promise<void> {
+    return this.#halt(server, false);
+  }
+
+  /** Like `stopServer`, but a broker also loses the commits of its last 5 s, as in a real crash at its worst. */
+  killServer(server: string): Promise<void> {
+    return this.#halt(server, true);
+  }
+
+  /** Starts a stopped server again, on the same port and with its messages, topics and saved offsets. */
+  async startServer(server: string): Promise<void> {
+    this.#requireRunning();
+    const target = this.#server(server);
+    await target.listen();
+    for (const broker of this.#brokers) if (broker.server === target) broker.running = true;
+  }
+
+  override stop(): Promise<void> {
+    this.#stopped = true;
+    this.#clock.stop();
+    for (const broker of this.#brokers) broker.halt({ loseRecentCommits: false });
+    return super.stop();
+  }
+
+  async #halt(server: string, loseRecentCommits: boolean): Promise<void> {
+    const target = this.#server(server);
+    const broker = this.#brokers.find((candidate) => candidate.server === target);
+    if (broker?.running) {
+      broker.halt({ loseRecentCommits });
+      if (broker.isMaster) this.#syncSlave(broker);
+    }
+    await this.closeServer(target);
+  }
+
+  /** The housekeeping of real brokers. */
+  #sweep(): void {
+    for (const { members } of this.#brokers) members.expire();
+    for (const master of this.#masters) {
+      master.store.expire(this.now() - this.#settings.retentionMs);
+      if (master.running) this.#syncSlave(master);
+    }
+    this.#clock.schedule(this.now() + Math.min(SWEEP_INTERVAL_MS, this.#settings.retentionMs), () => this.#sweep());
+  }
+
+  #syncSlave(master: Broker): void {
+    const slave = this.#brokers.find((broker) => !broker.isMaster && broker.store === master.store);
+    if (slave?.running) slave.offsets.copyFrom(master.offsets);
+  }
+
+  /** Moves the clock to the next delayed message of these topics. False if there is none. */
+  #skipDelays(topics: string[]): boolean {
+    let next = Infinity;
+    for (const { store } of this.#masters) {
+      for (const { topic, dueAt } of store.delayed) if (topics.includes(topic)) next = Math.min(next, dueAt);
+    }
+    if (next < Infinity) this.advanceTime(Math.max(0, Math.ceil(next - this.now())));
+    return next < Infinity;
+  }
+
+  #writableQueues(topic: string): MessageQueue[] {
+    const exists = this.#masters.some(({ topics }) => topics.has(topic));
+    if (!exists && this.#settings.autoCreateTopicEnable) this.createTopic(topic);
+    return this.#queues(topic);
+  }
+
+  #queues(topic: string): MessageQueue[] {
+    const queues = this.#masters.flatMap((broker) => broker.queuesOf(topicRule(topic, 'topic')));
+    if (queues.length > 0) return queues;
+    throw new InvalidArgumentError(`The topic ${quote(topic)} does not exist. Call createTopic first.`);
+  }
+
+  #master({ brokerName }: MessageQueue): Broker {
+    return this.#masters.find((broker) => broker.brokerName === brokerName) as Broker;
+  }
+
+  #server(name: string): FrameServer {
+    return this.select(text(name, 'server'))[0] as FrameServer;
+  }
+
+  #requireRunning(): void {
+    if (this.#stopped) throw new IllegalStateError('The MockCluster has been stopped.');
+  }
+}

@@ -1,0 +1,101 @@
+import type { Socket } from 'node:net';
+import { ResponseCode, VERSION_5 } from '../../packages/protocol/codes';
+import { type Command, encodeFrame, Flag, HeaderEncoding, type Payload } from '../../packages/remoting/command';
+import { messageOf } from '../../packages/remoting/errors';
+import { FrameReader } from '../../packages/remoting/frame-reader';
+import { clearRealTimeout, setRealTimeout } from '../clock';
+
+/** What a request comes to. Nothing is sent for undefined. */
+export type Answer = Payload | undefined;
+export type Handler = (request: Command, peer: Peer) => Answer | Promise<Answer>;
+
+/** Thrown by a handler to answer with an error code. */
+export class Refusal extends Error {
+  constructor(
+    readonly code: number,
+    remark: string,
+  ) {
+    super(remark);
+  }
+}
+
+/** One end of a connection. It answers requests and can make its own. */
+export class Peer {
+  readonly socket: Socket;
+  /** The other end's `host:port`. */
+  readonly address: string;
+  /** While true, frames in both directions vanish. */
+  silent = false;
+  readonly #version: number;
+  readonly #handler: Handler;
+  readonly #waiting = new Map<number, (reply?: Command) => void>();
+  #opaque = 0;
+
+  constructor(socket: Socket, version: number, handler: Handler) {
+    this.socket = socket;
+    this.address = `${socket.remoteAddress ?? '127.0.0.1'}:${socket.remotePort ?? 0}`;
+    this.#version = version;
+    this.#handler = handler;
+    const reader = new FrameReader((command) => this.#receive(command));
+    socket.setNoDelay(true);
+    socket.on('data', (chunk) => {
+      try {
+        reader.push(chunk);
+      } catch {
+        socket.destroy();
+      }
+    });
+    socket.on('error', () => socket.destroy());
+    socket.on('close', () => {
+      for (const settle of this.#waiting.values()) settle();
+    });
+  }
+
+  /** Sends a request. Gives undefined if it is one-way, or if the connection or `timeoutMs` ends before the reply. */
+  request(request: Command, timeoutMs?: number): Promise<Command | undefined> {
+    const opaque = ++this.#opaque;
+    this.#write(encodeFrame(request, { ...request, opaque }));
+    if (request.flag & Flag.ONE_WAY || this.socket.destroyed) return Promise.resolve(undefined);
+    return new Promise((resolve) => {
+      const settle = (reply?: Command): void => {
+        clearRealTimeout(timer);
+        this.#waiting.delete(opaque);
+        resolve(reply);
+      };
+      const timer = timeoutMs === undefined ? undefined : setRealTimeout(settle, timeoutMs);
+      this.#waiting.set(opaque, settle);
+    });
+  }
+
+  #receive(command: Command): void {
+    if (this.silent || this.socket.destroyed) return;
+    if (command.flag & Flag.RESPONSE) this.#waiting.get(command.opaque)?.(command);
+    else void this.#serve(command);
+  }
+
+  async #serve(request: Command): Promise<void> {
+    const respond = (reply: Answer): void => {
+      if (!reply || request.flag & Flag.ONE_WAY) return;
+      // As on real servers: 5.x always answers in JSON, and 4.9 in the request's encoding.
+      const encoding = this.#version < VERSION_5 ? request.encoding : HeaderEncoding.JSON;
+      this.#write(
+        encodeFrame(reply, { encoding, version: this.#version, opaque: request.opaque, flag: Flag.RESPONSE }),
+      );
+    };
+    try {
+      respond(await this.#handler(request, this));
+    } catch (error) {
+      respond(replyTo(error));
+    }
+  }
+
+  #write(frame: Buffer): void {
+    if (!this.silent && this.socket.writable) this.socket.write(frame);
+  }
+}
+
+/** The reply for what a handler threw. */
+export function replyTo(error: unknown): Payload {
+  const code = error instanceof Refusal ? error.code : ResponseCode.SYSTEM_ERROR;
+  return { code, remark: messageOf(error).slice(0, 2000) };
+}
