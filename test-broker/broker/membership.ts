@@ -88,7 +88,7 @@ export const checkSubscription: RequestHandler = (broker, { body }) => {
   if (expressionType === 'TAG') return success();
   requireSql(broker);
   try {
-    compileSql(subString);
+    compileSql(subString, broker);
   } catch (error) {
     throw new Refusal(ResponseCode.SUBSCRIPTION_PARSE_FAILED, messageOf(error));
   }

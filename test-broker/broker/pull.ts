@@ -134,7 +134,7 @@ function read(broker: Broker, fields: Pull, selection: Selection): Outcome {
   if (queueOffset === maxOffset) return nothing('OFFSET_OVERFLOW_ONE');
   if (queueOffset > maxOffset) return moved('OFFSET_OVERFLOW_BADLY', maxOffset);
 
-  const matches = filterOf(selection, log);
+  const matches = filterOf(selection, broker);
   const maxCount = Math.min(maxMsgNums, broker.settings.maxMessagesPerPull);
   const scanEnd = Math.min(maxOffset, queueOffset + Math.max(MIN_SCAN, maxMsgNums));
   const records: Buffer[] = [];
