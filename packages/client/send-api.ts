@@ -35,6 +35,9 @@ export interface SendReply {
   readonly version: number;
 }
 
+/** How many queues a broker gives a topic that a send creates. */
+export const AUTO_CREATE_QUEUES = 4;
+
 const STORED: readonly number[] = [
   ResponseCode.SUCCESS,
   ResponseCode.FLUSH_DISK_TIMEOUT,
@@ -69,6 +72,13 @@ export class SendApi {
     await this.#transport.oneWay(this.#routes.master(message.queue.brokerName), this.#toRequest(message));
   }
 
+  /** The protocol version of a queue's master. Every reply carries it, so this needs no right. */
+  async version({ topic, brokerName, queueId }: MessageQueue): Promise<number> {
+    const ext = { topic: this.#namespace.wrap(topic), queueId, bname: brokerName };
+    const request = { code: RequestCode.GET_MAX_OFFSET, ext };
+    return (await this.#transport.request(this.#routes.master(brokerName), request)).version;
+  }
+
   /** The letters are those of `SEND_FIELD_LETTERS`, written out because every send passes here. */
   #toRequest(message: SendRequest): OutgoingRequest {
     const { queue, batch } = message;
@@ -76,7 +86,7 @@ export class SendApi {
       a: this.#namespace.wrap(message.producerGroup),
       b: this.#namespace.wrap(queue.topic),
       c: AUTO_CREATE_TOPIC,
-      d: 4,
+      d: AUTO_CREATE_QUEUES,
       e: queue.queueId,
       f: message.sysFlag,
       g: message.bornTimestamp ?? wallClock(),

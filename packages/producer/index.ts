@@ -1,0 +1,7 @@
+export type { CompressionType } from '../protocol/compression';
+export { DefaultMQProducer } from './default-mq-producer';
+export type { Message } from './message';
+export { type SendResult, SendStatus } from './parcel';
+export type { ProducerOptions } from './producer-options';
+export type { MessageQueueSelector, SendOptions } from './queue-choice';
+export type { TraceOptions } from './trace/trace-options';

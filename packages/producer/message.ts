@@ -1,0 +1,217 @@
+import { isDate, isUint8Array } from 'node:util/types';
+import type { BatchEntry } from '../protocol/batch';
+import { DELAY_LEVELS_MS } from '../protocol/codes';
+import { MAX_PROPERTIES_BYTES, Property } from '../protocol/properties';
+import { InvalidArgumentError, LimitExceededError, quote } from '../remoting/errors';
+import { integer, readOptions, refuse, type Rules } from '../remoting/options';
+import { newMessageId } from './message-id';
+
+/** A message to send. */
+export interface Message {
+  /** Where it goes. */
+  readonly topic: string;
+  /** Text, which is sent as UTF-8, or bytes, which must not change until the send has settled. Not empty. */
+  readonly body: string | Uint8Array;
+  /** One tag, which consumers can filter by. */
+  readonly tags?: string | undefined;
+  /** A key or several, by which operators can look the message up. None may hold a space. */
+  readonly keys?: string | readonly string[] | undefined;
+  /** Your own properties, which SQL92 selectors can test. They arrive as text; undefined ones are left out. */
+  readonly properties?: Readonly<Record<string, string | number | boolean | undefined>> | undefined;
+  /** A 32-bit number of your own. */
+  readonly flag?: number | undefined;
+  /** Messages with the same key go to one queue in the order of the calls: the queue Java's hash selector picks. */
+  readonly shardingKey?: string | undefined;
+  /** Holds it back for one of the broker's fixed delays, from 1 (1 s) to 18 (2 h). 0 is none. */
+  readonly delayLevel?: number | undefined;
+  /** Holds it back until this time, a date or epoch milliseconds. Needs RocketMQ 5. */
+  readonly deliverAt?: Date | number | undefined;
+}
+
+/** A message that has been checked and given its id. */
+export interface CheckedMessage extends BatchEntry {
+  readonly topic: string;
+  readonly msgId: string;
+  readonly bornTimestamp: number;
+  readonly shardingKey: string | undefined;
+  readonly delay: 'LEVEL' | 'TIMER' | undefined;
+  /** Whether it asks for something that brokers and proxies do only for a message sent by itself. */
+  readonly alone: boolean;
+}
+
+const any = (value: unknown): unknown => value;
+const FIELDS: Rules<Message> = {
+  topic: any,
+  body: any,
+  tags: any,
+  keys: any,
+  properties: any,
+  flag: any,
+  shardingKey: any,
+  delayLevel: any,
+  deliverAt: any,
+};
+const FIELD_ADVICE = {
+  tag: 'Write tags.',
+  key: 'Write keys, or shardingKey to keep messages in order.',
+  value: 'Write body.',
+  payload: 'Write body.',
+  headers: 'Write properties.',
+  delayTimeLevel: 'Write delayLevel.',
+  deliveryTimestamp: 'Write deliverAt.',
+  messageGroup: 'Write shardingKey.',
+};
+
+/** Properties that a field of the message sets. */
+const OWN_FIELDS = new Map<string, keyof Message>([
+  [Property.TAGS, 'tags'],
+  [Property.KEYS, 'keys'],
+  [Property.DELAY, 'delayLevel'],
+  [Property.TIMER_DELIVER_MS, 'deliverAt'],
+  [Property.TIMER_DELAY_MS, 'deliverAt'],
+  [Property.TIMER_DELAY_SEC, 'deliverAt'],
+]);
+
+/** Names that brokers and clients act on or overwrite. */
+const RESERVED = new Set(
+  `TAGS KEYS UNIQ_KEY WAIT DELAY CLUSTER MSG_REGION TRACE_ON RETRY_TOPIC REAL_TOPIC REAL_QID ORIGIN_MESSAGE_ID
+  RECONSUME_TIME MAX_RECONSUME_TIMES CONSUME_START_TIME MIN_OFFSET MAX_OFFSET TRAN_MSG PGROUP BUYER_ID TRANSFER_FLAG
+  CORRECTION_FLAG MQ2_FLAG POP_CK POP_CK_OFFSET 1ST_POP_TIME TRAN_PREPARED_QUEUE_OFFSET DUP_INFO EXTEND_UNIQ_INFO
+  INSTANCE_ID CORRELATION_ID REPLY_TO_CLIENT TTL ARRIVE_TIME PUSH_REPLY_TIME MSG_TYPE INNER_MULTI_QUEUE_OFFSET
+  INNER_MULTI_DISPATCH INNER_NUM INNER_BASE TIMER_DELAY_MS TIMER_DELAY_SEC TIMER_DELIVER_MS TIMER_ENQUEUE_MS
+  TIMER_DEQUEUE_MS TIMER_ROLL_TIMES TIMER_OUT_MS TIMER_DEL_UNIQKEY TIMER_DELAY_LEVEL DLQ_ORIGIN_TOPIC
+  DLQ_ORIGIN_MESSAGE_ID __BORNHOST BORN_TIMESTAMP __CRC32#`.split(/\s+/),
+);
+
+// eslint-disable-next-line no-control-regex -- these two bytes separate properties on the wire
+const UNSENDABLE = /[\u0001\u0002\p{Surrogate}]/u;
+/** Epoch seconds of any date up to the year 5000 are below this, and epoch milliseconds since 1973 above. */
+const MIN_EPOCH_MS = 1e11;
+const flagRule = integer(-(2 ** 31), 2 ** 31 - 1);
+const delayLevelRule = integer(0, DELAY_LEVELS_MS.length);
+
+/** Checks everything but the topic's name, which is checked once per topic. Every send passes here. */
+export function checkMessage(message: Message, maxMessageSize: number, bornTimestamp: number): CheckedMessage {
+  if (typeof message !== 'object' || message === null) refuse('A message', 'an object with topic and body', message);
+  for (const field in message) if (!(field in FIELDS)) readOptions('A message', message, FIELDS, FIELD_ADVICE);
+  const { topic, tags, keys, flag, shardingKey, delayLevel, deliverAt } = message;
+  const body = toBody(message.body, maxMessageSize);
+  if (shardingKey !== undefined && (typeof shardingKey !== 'string' || shardingKey === '')) {
+    refuse('shardingKey', 'a string that is not empty', shardingKey);
+  }
+
+  const msgId = newMessageId(bornTimestamp);
+  let properties = entry(Property.UNIQ_KEY, msgId);
+  if (tags !== undefined && tags !== '') properties += entry(Property.TAGS, checkTag(tags));
+  if (keys !== undefined && keys?.length !== 0) properties += entry(Property.KEYS, joinKeys(keys));
+  let delay: CheckedMessage['delay'];
+  if (delayLevel !== undefined && delayLevelRule(delayLevel, 'delayLevel') > 0) {
+    delay = 'LEVEL';
+    properties += entry(Property.DELAY, String(delayLevel));
+  }
+  if (deliverAt !== undefined) {
+    if (delay) throw new InvalidArgumentError('A message has both delayLevel and deliverAt. Keep one.');
+    delay = 'TIMER';
+    properties += entry(Property.TIMER_DELIVER_MS, String(toEpochMs(deliverAt, 'deliverAt')));
+  }
+  let alone = delay !== undefined;
+  if (message.properties !== undefined) {
+    const own = joinProperties(message.properties);
+    // RocketMQ's newer features are switched on by properties such as __SHARDINGKEY and _SYS_MSG_PRIORITY_.
+    alone ||= own.startsWith('_') || own.includes('\u0002_');
+    properties += own;
+  }
+  if (properties.length * 3 > MAX_PROPERTIES_BYTES && Buffer.byteLength(properties) > MAX_PROPERTIES_BYTES) {
+    throw new LimitExceededError(
+      `A message's tag, keys and properties are over ${MAX_PROPERTIES_BYTES} bytes together. Move some into the body.`,
+    );
+  }
+  const checkedFlag = flag === undefined ? 0 : flagRule(flag, 'flag');
+  return { topic, body, properties, flag: checkedFlag, msgId, bornTimestamp, shardingKey, delay, alone };
+}
+
+/** Reads a date or epoch milliseconds. Epoch seconds are refused: they would pass for a day in 1970. */
+export function toEpochMs(value: unknown, name: string): number {
+  const time = isDate(value) ? value.getTime() : value;
+  if (typeof time === 'number' && time >= (isDate(value) ? 0 : MIN_EPOCH_MS) && time <= 8.64e15) return Math.ceil(time);
+  return refuse(name, 'a valid Date or epoch milliseconds (not seconds, and not a delay)', time);
+}
+
+function entry(name: string, value: string): string {
+  return name + '\u0001' + value + '\u0002';
+}
+
+function toBody(given: unknown, maxMessageSize: number): Buffer {
+  if (typeof given !== 'string' && !isUint8Array(given)) {
+    refuse('body', 'a string or a Uint8Array (for an object, use JSON.stringify)', given);
+  }
+  if (given.length === 0) throw new InvalidArgumentError('body is empty, and RocketMQ takes no empty messages.');
+  if (given.length <= maxMessageSize) {
+    const body = toBuffer(given);
+    if (body.length <= maxMessageSize) return body;
+  }
+  throw new LimitExceededError(
+    `A body of ${Buffer.byteLength(given)} bytes is over maxMessageSize, ${maxMessageSize}. Send less, or raise the limit here and on the brokers.`,
+  );
+}
+
+function toBuffer(body: string | Uint8Array): Buffer {
+  if (typeof body !== 'string')
+    return Buffer.isBuffer(body) ? body : Buffer.from(body.buffer, body.byteOffset, body.length);
+  if (/\p{Surrogate}/u.test(body)) {
+    throw new InvalidArgumentError('body holds half of a surrogate pair, which UTF-8 cannot carry. Was it cut short?');
+  }
+  return Buffer.from(body);
+}
+
+function checkText(text: unknown, name: string): string {
+  if (typeof text !== 'string' || text === '') refuse(name, 'a string that is not empty', text);
+  if (!UNSENDABLE.test(text)) return text;
+  const why = /\p{Surrogate}/u.test(text)
+    ? 'half of a surrogate pair, which UTF-8 cannot carry'
+    : 'U+0001 or U+0002, which separate properties on the wire';
+  throw new InvalidArgumentError(`${name} holds ${why}. Remove or encode it.`);
+}
+
+function checkTag(given: unknown): string {
+  const tag = checkText(given, 'tags');
+  if (tag.includes('||')) refuse('tags', 'one tag (|| joins tags in a subscription, not in a message)', tag);
+  // Subscriptions are trimmed, by Java of all that is below U+0021, so none could ever name such a tag.
+  if (tag.trim() !== tag || tag.charCodeAt(0) < 0x21 || tag.charCodeAt(tag.length - 1) < 0x21) {
+    refuse('tags', 'free of spaces at either end, or no subscription could match it', tag);
+  }
+  return tag;
+}
+
+function joinKeys(keys: unknown): string {
+  if (!Array.isArray(keys)) return checkKey(keys);
+  let text = checkKey(keys[0]);
+  for (let index = 1; index < keys.length; index++) text += ' ' + checkKey(keys[index]);
+  return text;
+}
+
+function checkKey(given: unknown): string {
+  const key = checkText(given, 'A key');
+  return key.includes(' ')
+    ? refuse('A key', 'free of spaces, which separate keys (for several, pass an array)', key)
+    : key;
+}
+
+function joinProperties(properties: unknown): string {
+  if (typeof properties !== 'object' || properties === null || Symbol.iterator in properties) {
+    refuse('properties', 'a plain object', properties);
+  }
+  let text = '';
+  for (const [name, value] of Object.entries(properties)) {
+    if (value === undefined) continue;
+    if (RESERVED.has(checkText(name, 'The name of a property'))) {
+      const field = OWN_FIELDS.get(name);
+      const advice = field ? `Set the message's ${field} instead.` : 'Choose another name.';
+      throw new InvalidArgumentError(`RocketMQ reserves the property ${quote(name)}. ${advice}`);
+    }
+    const word: unknown = typeof value === 'number' || typeof value === 'boolean' ? String(value) : value;
+    const fine = typeof word === 'string' && word !== '' && !UNSENDABLE.test(word);
+    text += entry(name, fine ? word : checkText(word, `The property ${quote(name)}`));
+  }
+  return text;
+}

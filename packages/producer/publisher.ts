@@ -1,0 +1,51 @@
+import { clearInterval, setInterval } from 'node:timers';
+import { fanOut } from '../client/fan-out';
+import type { MQClientInstance } from '../client/mq-client-instance';
+import { MAX_TOPIC_LENGTH, topicRule } from '../protocol/names';
+import { BrokerHealth } from './broker-health';
+import type { Parcel } from './parcel';
+import { type PublisherContext, type PublishSettings, TopicPublisher } from './topic-publisher';
+
+const ROUTE_REFRESH_MS = 30_000;
+
+/** Sends checked messages to any topic, keeps their routes fresh, and knows when all have settled. */
+export class Publisher {
+  readonly #context: PublisherContext;
+  readonly #topics = new Map<string, TopicPublisher>();
+  readonly #timer = setInterval(() => void this.#refresh(), ROUTE_REFRESH_MS).unref();
+  #unsettled = 0;
+  #onIdle: (() => void) | undefined;
+
+  constructor(instance: MQClientInstance, settings: PublishSettings, observe?: PublisherContext['onSettled']) {
+    const onSettled: PublisherContext['onSettled'] = (parcel, outcome) => {
+      observe?.(parcel, outcome);
+      if (--this.#unsettled === 0) this.#onIdle?.();
+    };
+    this.#context = { instance, settings, health: new BrokerHealth(instance), onSettled };
+  }
+
+  /** Throws if the topic's name is wrong. Any other failure rejects the parcel. */
+  submit(parcel: Parcel): void {
+    const topic = this.#topics.get(parcel.first.topic) ?? this.#open(parcel.first.topic);
+    this.#unsettled++;
+    topic.submit(parcel);
+  }
+
+  /** Resolves when every parcel has settled. Call it once, and submit nothing more. */
+  async close(): Promise<void> {
+    clearInterval(this.#timer);
+    if (this.#unsettled > 0) await new Promise<void>((resolve) => (this.#onIdle = resolve));
+  }
+
+  #open(name: string): TopicPublisher {
+    this.#context.instance.namespace.checkLength(topicRule(name, 'topic'), MAX_TOPIC_LENGTH);
+    const topic = new TopicPublisher(name, this.#context);
+    this.#topics.set(name, topic);
+    return topic;
+  }
+
+  async #refresh(): Promise<void> {
+    for (const [name, topic] of this.#topics) if (!topic.inUse) this.#topics.delete(name);
+    await fanOut(this.#topics.values(), (topic) => topic.refresh());
+  }
+}

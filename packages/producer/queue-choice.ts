@@ -1,0 +1,49 @@
+import { type MessageQueue, queueKey } from '../protocol/message-queue';
+import { queueRule } from '../protocol/names';
+import { javaHash } from '../protocol/selector';
+import { InvalidArgumentError, quote } from '../remoting/errors';
+import { callback, optional, readOptions, type Rules } from '../remoting/options';
+import type { Message } from './message';
+import type { Parcel } from './parcel';
+
+/** Picks one of a topic's queues, which are sorted as Java sorts them. For a batch, `message` is its first. */
+export type MessageQueueSelector = (queues: readonly MessageQueue[], message: Message) => MessageQueue | undefined;
+
+/** Where one send goes. With either option, sends to a queue keep the order of the calls and never go to another. */
+export interface SendOptions {
+  /** One of `fetchPublishMessageQueues(topic)`. */
+  readonly queue?: MessageQueue | undefined;
+  /** Picks the queue. It takes the place of the hash of `shardingKey`. */
+  readonly selector?: MessageQueueSelector | undefined;
+}
+
+const sendRules = {
+  queue: optional(queueRule),
+  selector: optional(callback<MessageQueueSelector>()),
+} satisfies Rules<SendOptions>;
+
+/** How a message's queue is picked, or undefined if any will do. */
+export function pinOf(message: Message, options: SendOptions | undefined): Parcel['pin'] {
+  const { topic, shardingKey } = message;
+  if (options !== undefined) {
+    const { queue, selector } = readOptions('send', options, sendRules);
+    if (queue && selector) throw new InvalidArgumentError('send was given both queue and selector. Keep one.');
+    if (queue) return (queues) => among(queues, queue, topic, 'queue');
+    if (selector) return (queues) => among(queues, selector(queues, message), topic, "The selector's result");
+  }
+  if (shardingKey === undefined) return undefined;
+  return (queues) => queues[Math.abs(javaHash(shardingKey) % queues.length)] as MessageQueue;
+}
+
+/** A broker would put a message for a queue that it lacks into any other, or into one that nobody reads. */
+function among(queues: readonly MessageQueue[], chosen: unknown, topic: string, name: string): MessageQueue {
+  if (queues.includes(chosen as MessageQueue)) return chosen as MessageQueue;
+  const wanted = queueRule(chosen, name);
+  const found = queues.find(
+    ({ brokerName, queueId }) => queueId === wanted.queueId && brokerName === wanted.brokerName,
+  );
+  if (found && wanted.topic === topic) return found;
+  throw new InvalidArgumentError(
+    `${name} is ${quote(queueKey(wanted))}, which is not among the ${queues.length} writable queues of ${quote(topic)}.`,
+  );
+}
