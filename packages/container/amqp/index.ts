@@ -1,0 +1,2 @@
+export { amqpSource } from './amqp-source';
+export type { AmqpMessage, AmqpSourceOptions } from './options';

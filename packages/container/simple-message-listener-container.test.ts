@@ -1,0 +1,176 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { inspect } from 'node:util';
+import pino from 'pino';
+import { FatalListenerStartupError, ImmediateRequeueError, jsonConverter, SimpleMessageListenerContainer } from '.';
+import { amqpSource } from './amqp';
+import { createContainer, eventually, gate, numbers, startContainer } from './container.fixture';
+
+/** A source that the test drives by hand, for what no broker can be made to do on cue. */
+function handSource(connect = async () => []) {
+  const source = {
+    queues: ['q'],
+    settled: [],
+    sessions: 0,
+    reader: {
+      body: (text) => Buffer.from(text),
+      headers: () => ({}),
+      queue: () => 'q',
+      messageId: () => 'id',
+      earlierDeliveries: () => 0,
+    },
+    open(host) {
+      source.sessions++;
+      source.send = (messages) =>
+        host.openFeed().push({ messages, settle: (text, settlement) => source.settled.push(`${settlement} ${text}`) });
+      return { ready: true, connect, close: (drained) => drained };
+    },
+  };
+  return source;
+}
+
+const listener = () => {};
+
+describe('options', () => {
+  test.each([
+    [{ source: undefined }, /source must be what rocketMQSource/],
+    [{ prefetch: 5 }, /Write prefetchCount/],
+    [{ shutdownTimeout: 5 }, /Did you mean shutdownTimeoutMs/],
+    [{ concurrentConsumers: 0 }, /concurrentConsumers must be a whole number from 1/],
+    [{ acknowledgeMode: 'CLIENT' }, /AUTO, MANUAL, NONE/],
+    [{ batchSize: 5 }, /batchSize needs batchListener/],
+    [{ batchListener: listener }, /not both/],
+    [{ listener: undefined, batchListener: listener }, /batchListener needs batchSize/],
+    [{ retry: { attempts: 3 } }, /retry has no option "attempts"/],
+    [{ converter: jsonConverter }, /Write jsonConverter\(\)/],
+  ])('%p is refused', (options, message) => {
+    expect(() => new SimpleMessageListenerContainer({ source: handSource(), listener, ...options })).toThrow(message);
+  });
+
+  test.each([
+    'http://user:s3cret@127.0.0.1',
+    'user:s3cret@127.0.0.1',
+    'amqp://user:s3cret/x@127.0.0.1',
+    'amqp://user:1234#s3cret@127.0.0.1',
+    'amqp://user:s3cret@127.0.0.1,amqp://user:s3cret@127.0.0.2',
+  ])('the AMQP URL %s is refused without being shown', async (url) => {
+    const error = await (async () => amqpSource({ url, queues: 'q' }))().catch((thrown) => thrown);
+    expect(error.code).toBe('INVALID_ARGUMENT');
+    expect(inspect(error)).not.toContain('s3cret');
+  });
+});
+
+describe('lifecycle', () => {
+  test('a container with no listener does not start', async () => {
+    await expect(createContainer({ source: handSource() }).start()).rejects.toThrow(FatalListenerStartupError);
+  });
+
+  test('overlapping starts and stops end in the state asked for last', async () => {
+    const source = handSource();
+    const container = createContainer({ source, listener });
+    await Promise.all([container.start(), container.start()]);
+    await Promise.all([container.stop(), container.stop(), container.start()]);
+    expect([container.state, source.sessions]).toEqual(['RUNNING', 2]);
+    const [, start] = await Promise.allSettled([container.stop(), container.start(), container.stop()]);
+    expect([container.state, start.reason.code]).toEqual(['STOPPED', 'START_CANCELLED']);
+    expect(container.emitted()).toEqual(['started', 'stopped', 'started', 'stopped']);
+  });
+
+  test.each(['stop', 'signal'])('start keeps trying, logs an outage once, and ends on %s', async (how) => {
+    const source = handSource(() => Promise.reject(new Error('down')));
+    const container = createContainer({ source, listener, recoveryIntervalMs: 10 });
+    const controller = new AbortController();
+    const outcome = container.start({ signal: controller.signal }).catch(({ code }) => code);
+    await eventually(() => expect(container.events.length).toBeGreaterThan(3));
+    expect(container.status()).toMatchObject({ state: 'STARTING', ready: false });
+    await (how === 'stop' ? container.stop() : controller.abort());
+    expect([await outcome, container.state, container.logs.length]).toEqual(['START_CANCELLED', 'STOPPED', 1]);
+  });
+
+  test('event listeners that throw or reject are logged, and break nothing', async () => {
+    const container = createContainer({ source: handSource(), listener });
+    container.on('started', () => Promise.reject(new Error('late'))).on('stopped', () => JSON.parse(''));
+    await container.start();
+    await container.stop();
+    await eventually(() => expect(container.logs.map(({ event }) => event).sort()).toEqual(['started', 'stopped']));
+  });
+
+  test('stop waits for a MANUAL acknowledgement that comes after the call', async () => {
+    const source = handSource();
+    const got = gate();
+    const container = await startContainer({ source, acknowledgeMode: 'MANUAL', listener: got.open });
+    source.send(['a']);
+    const { ack } = await got;
+    const stopping = container.stop();
+    await nextTurn();
+    ack();
+    await stopping;
+    expect([source.settled, container.logs]).toEqual([['ack a'], []]);
+  });
+});
+
+describe('dispatch', () => {
+  test('a backlog starves neither another feed nor the event loop', async () => {
+    const source = handSource();
+    const seen = [];
+    const spin = ({ payload }) => {
+      for (const end = Date.now() + 2; Date.now() < end;);
+      seen.push(payload);
+    };
+    await using _ = await startContainer({ source, listener: spin });
+    source.send(numbers(500));
+    source.send(['other']);
+    for (let turn = 0; turn < 3; turn++) await nextTurn();
+    expect(seen[1]).toBe('other');
+    expect(seen.length).toBeLessThan(50);
+  });
+
+  test('a converter may be async, and may ask for a requeue', async () => {
+    const source = handSource();
+    const batches = [];
+    await using _ = await startContainer({
+      source,
+      converter: async (body, { queue }) => {
+        if (String(body) === 'bad') throw new Error('no schema');
+        if (String(body) === 'later') throw new ImmediateRequeueError();
+        return `${queue}:${body}`;
+      },
+      batchSize: 4,
+      batchListener: (deliveries) => batches.push(deliveries.map(({ payload }) => payload)),
+    });
+    source.send(['a', 'bad', 'later', 'b']);
+    await eventually(() => expect(source.settled).toEqual(['reject bad', 'requeue later', 'ack a', 'ack b']));
+    expect(batches).toEqual([['q:a', 'q:b']]);
+  });
+
+  test('anything may be thrown, by errorHandler too, and the message is still requeued', async () => {
+    const source = handSource();
+    const loop = new Error('loop');
+    loop.cause = loop;
+    const thrown = [undefined, null, 'text', Object.create(null), loop];
+    await using container = await startContainer({
+      source,
+      listener: ({ payload }) => Promise.reject(thrown[payload]),
+      errorHandler: () => JSON.parse(''),
+    });
+    source.send(numbers(5));
+    await eventually(() => expect(source.settled).toEqual(numbers(5).map((n) => `requeue ${n}`)));
+    expect(container.logs).toHaveLength(5);
+  });
+
+  test.each(['by default', 'when errorHandler logs the error'])('no body reaches the log %s', async (when) => {
+    const source = handSource();
+    const lines = [];
+    const logger = pino({}, { write: (line) => lines.push(line) });
+    await using _ = await startContainer({
+      source,
+      logger,
+      converter: jsonConverter(),
+      listener: () => Promise.reject(new Error('boom')),
+      errorHandler: when === 'by default' ? undefined : (err) => logger.warn({ err }),
+    });
+    source.send(['s3cret', '"s3cret"']);
+    await eventually(() => expect(lines).toHaveLength(2));
+    expect(lines.join()).toContain('boom');
+    expect(lines.join()).not.toContain('s3cret');
+  });
+});
