@@ -74,7 +74,8 @@ export const resetOffset: RequestHandler = (broker, { ext }) => {
   }
   broker.tell(onlineGroup(broker, group), {
     code: RequestCode.RESET_CONSUMER_CLIENT_OFFSET,
-    ext: { topic, group, timestamp, isForce },
+    // A real broker does not pass isForce on.
+    ext: { topic, group, timestamp, isForce: false },
     body: serializeBody({ offsetTable } satisfies ResetBody),
   });
   return success({ offsetTable } satisfies ResetBody);

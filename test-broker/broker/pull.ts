@@ -12,6 +12,7 @@ import { notModelled } from './replies';
 const MAX_REPLY_BYTES = 256 * 1024;
 /** A pull looks at this many messages for a match, or at `maxMsgNums` if that is more. */
 const MIN_SCAN = 800;
+const FORBIDDEN_TYPES = { GROUP: 2, TOPIC: 3, BROADCAST: 4 };
 
 type Pull = Values<typeof Requests.pull.fields>;
 
@@ -82,15 +83,19 @@ function admit(broker: Broker, fields: Pull): Selection {
     throw new Refusal(ResponseCode.SYSTEM_BUSY, 'This slave serves no pulls: slaveReadEnable is off.');
   }
   if (!broker.group(consumerGroup).consumeEnable) {
-    throw new Refusal(ResponseCode.NO_PERMISSION, `The group ${quote(consumerGroup)} may not consume.`);
+    throw forbidden(broker, 'GROUP', `The group ${quote(consumerGroup)} may not consume.`);
   }
   const { perm, readQueueNums } = broker.topic(topic);
-  if (!(perm & Permission.READ)) throw new Refusal(ResponseCode.NO_PERMISSION, `${quote(topic)} is not readable.`);
+  if (!(perm & Permission.READ)) throw forbidden(broker, 'TOPIC', `${quote(topic)} is not readable.`);
   if (queueId < 0 || queueId >= readQueueNums) throw broker.invalid(`${quote(topic)} has no queue ${queueId}.`);
   if (fields.sysFlag & PullFlag.CLASS_FILTER) throw notModelled('class filters');
   const selection = fields.sysFlag & PullFlag.SUBSCRIPTION ? inline(fields) : registered(broker, fields);
   if (selection.expressionType !== 'TAG') requireSql(broker);
   return selection;
+}
+
+function forbidden({ isV5 }: Broker, what: keyof typeof FORBIDDEN_TYPES, remark: string): Refusal {
+  return new Refusal(ResponseCode.NO_PERMISSION, remark, isV5 ? { forbiddenType: FORBIDDEN_TYPES[what] } : {});
 }
 
 export function requireSql(broker: Broker): void {
@@ -101,6 +106,7 @@ export function requireSql(broker: Broker): void {
 
 function inline({ subscription = '', expressionType = 'TAG' }: Pull): Selection {
   if (expressionType !== 'TAG') return { expressionType, subString: subscription, codeSet: [] };
+  if (/^(\|\|)+$/.test(subscription)) throw new Refusal(ResponseCode.SUBSCRIPTION_PARSE_FAILED, 'No tag is named.');
   const subString = subscription || '*';
   return { expressionType, subString, codeSet: splitTags(subString).map(javaHash) };
 }
@@ -108,7 +114,7 @@ function inline({ subscription = '', expressionType = 'TAG' }: Pull): Selection 
 function registered(broker: Broker, { consumerGroup, topic, subVersion }: Pull): Selection {
   const group = broker.members.online(consumerGroup);
   if (group?.data.messageModel === 'BROADCASTING' && !broker.group(consumerGroup).consumeBroadcastEnable) {
-    throw new Refusal(ResponseCode.NO_PERMISSION, `The group ${quote(consumerGroup)} may not broadcast.`);
+    throw forbidden(broker, 'BROADCAST', `The group ${quote(consumerGroup)} may not broadcast.`);
   }
   const subscription = group?.subscriptions.get(topic);
   const name = `The subscription of ${quote(consumerGroup)} to ${quote(topic)}`;

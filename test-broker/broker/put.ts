@@ -7,7 +7,7 @@ import type { NewRecord } from './message-store';
 const MAX_BODY_BYTES = 4 * 1024 * 1024;
 const MAX_TIMER_DELAY_MS = 3 * 24 * 3_600_000;
 /** Where a delayed message waits on a real broker. A send's reply gives its place there. */
-const LEVEL_TOPIC = 'SCHEDULE_TOPIC_XXXX';
+export const LEVEL_TOPIC = 'SCHEDULE_TOPIC_XXXX';
 const TIMER_TOPIC = 'rmq_sys_wheel_timer';
 
 /** A message on its way into the store. */
@@ -54,7 +54,7 @@ interface Delay {
   readonly dueAt: number;
   readonly topic: string;
   readonly queueId: number;
-  readonly properties?: Properties;
+  readonly properties: Properties;
 }
 
 function delayOf({ settings, clock, isV5 }: Broker, properties: Properties): Delay | undefined {
@@ -65,7 +65,8 @@ function delayOf({ settings, clock, isV5 }: Broker, properties: Properties): Del
   };
   const level = Math.min(number(Property.DELAY) ?? 0, settings.delayLevelsMs.length);
   if (level > 0) {
-    return { dueAt: clock.now() + (settings.delayLevelsMs[level - 1] ?? 0), topic: LEVEL_TOPIC, queueId: level - 1 };
+    const dueAt = clock.now() + (settings.delayLevelsMs[level - 1] ?? 0);
+    return { dueAt, topic: LEVEL_TOPIC, queueId: level - 1, properties: { [Property.DELAY]: String(level) } };
   }
   // 4.9 knows no timers, and delivers at once.
   if (!isV5) return undefined;

@@ -12,11 +12,12 @@ import {
 } from '../../packages/protocol/names';
 import { decodeProperties, type Properties, Property } from '../../packages/protocol/properties';
 import { Requests } from '../../packages/protocol/requests';
+import type { Command, ExtFields } from '../../packages/remoting/command';
 import { quote } from '../../packages/remoting/errors';
 import { expandFields } from '../wire/interceptors';
-import { Refusal } from '../wire/peer';
+import { Refusal, replyTo } from '../wire/peer';
 import { type Broker, CLUSTER_NAME, type RequestHandler, type TopicConfig } from './broker';
-import { checkBodySize, illegal, prepare } from './put';
+import { checkBodySize, illegal, LEVEL_TOPIC, prepare } from './put';
 import { notModelled, success } from './replies';
 
 /** Clients from 3.4.9 on may override the group's retry limit. */
@@ -30,37 +31,45 @@ export function checkTopicName(broker: Broker, topic: string): void {
   throw broker.invalid(`The topic ${quote(topic)} is too long, or has an illegal character.`);
 }
 
+const REGION = { [Property.REGION]: 'DefaultRegion', [Property.TRACE_ON]: 'true' };
+
 /** Serves all three forms of a send. */
 export const send: RequestHandler = (broker, request, peer) => {
+  try {
+    return { code: ResponseCode.SUCCESS, ext: { ...store(broker, request, peer.address), ...REGION } };
+  } catch (error) {
+    return { ...replyTo(error), ext: REGION };
+  }
+};
+
+function store(broker: Broker, request: Command, bornHost: string): ExtFields {
   const fields = readFields(Requests.send.fields, expandFields(request));
   const { sysFlag, bornTimestamp, flag, reconsumeTimes = 0 } = fields;
   const { readQueueNums, writeQueueNums } = topicFor(broker, fields);
   if (fields.queueId >= Math.max(readQueueNums, writeQueueNums)) {
     throw broker.invalid(`${quote(fields.topic)} has no queue ${fields.queueId}.`);
   }
-  const shared = decodeProperties(fields.properties ?? '');
-  if (shared[Property.TRANSACTION_PREPARED] === 'true') throw notModelled('transactional messages');
+  const properties = stamp(broker, decodeProperties(fields.properties ?? ''));
+  if (properties[Property.TRANSACTION_PREPARED] === 'true') throw notModelled('transactional messages');
   let place = { topic: fields.topic, queueId: fields.queueId < 0 ? randomInt(writeQueueNums) : fields.queueId };
-  let entries = [{ flag, body: request.body, properties: shared }];
+  let entries = [{ flag, body: request.body, properties }];
+  let transactionId: string | undefined;
   if (fields.batch) {
-    entries = batchEntries(fields.topic, request.body, shared);
+    entries = batchEntries(broker, fields.topic, request.body, properties);
   } else {
-    if (broker.isV5) shared[Property.UNIQ_KEY] ??= randomBytes(16).toString('hex').toUpperCase();
+    if (broker.isV5) transactionId = properties[Property.UNIQ_KEY] ??= randomBytes(16).toString('hex').toUpperCase();
+    else delete properties.WAIT;
     if (isRetryTopic(fields.topic) && isSpent(broker, fields, request.version)) {
       place = deadLetterQueue(broker, fields.topic.slice(RETRY_PREFIX.length));
-      shared[Property.DELAY] = broker.isV5 ? '-1' : '0';
+      // 4.9 leaves the delay in force, so the dead letter shows only when that is over.
+      if (broker.isV5) properties[Property.DELAY] = '-1';
     }
   }
-  const origin = { sysFlag, bornTimestamp, bornHost: peer.address, reconsumeTimes };
-  const receipts = entries
-    .map((entry) => prepare(broker, { ...place, ...origin, ...entry, properties: stamp(broker, entry.properties) }))
-    .map((store) => store());
+  const origin = { sysFlag, bornTimestamp, bornHost, reconsumeTimes };
+  const receipts = entries.map((entry) => prepare(broker, { ...place, ...origin, ...entry })).map((put) => put());
   const msgId = receipts.map(({ offsetMsgId }) => offsetMsgId).join();
-  const ext = { msgId, queueId: place.queueId, queueOffset: receipts[0]?.queueOffset, ...REGION };
-  return { code: ResponseCode.SUCCESS, ext };
-};
-
-const REGION = { [Property.REGION]: 'DefaultRegion', [Property.TRACE_ON]: 'true' };
+  return { msgId, queueId: place.queueId, queueOffset: receipts[0]?.queueOffset, transactionId };
+}
 
 /** Adds the properties that a broker adds to whatever it is sent. */
 export function stamp(broker: Broker, properties: Properties): Properties {
@@ -69,6 +78,7 @@ export function stamp(broker: Broker, properties: Properties): Properties {
 
 function topicFor(broker: Broker, { topic, defaultTopic, defaultTopicQueueNums }: Send): TopicConfig {
   checkTopicName(broker, topic);
+  if (topic === LEVEL_TOPIC) throw new Refusal(ResponseCode.NO_PERMISSION, `${topic} takes no sends.`);
   const model = broker.topics.get(defaultTopic);
   if (model && model.perm & Permission.INHERIT) {
     const queues = Math.max(0, Math.min(defaultTopicQueueNums, model.writeQueueNums));
@@ -78,11 +88,12 @@ function topicFor(broker: Broker, { topic, defaultTopic, defaultTopicQueueNums }
 }
 
 function batchEntries(
+  broker: Broker,
   topic: string,
   body: Buffer,
   shared: Properties,
 ): { flag: number; body: Buffer; properties: Properties }[] {
-  if (isRetryTopic(topic)) throw illegal('A batch cannot be sent to a retry topic.');
+  if (broker.isV5 && isRetryTopic(topic)) throw illegal('A batch cannot be sent to a retry topic.');
   if (Number(shared[Property.DELAY]) > 0) throw illegal('A batch cannot be delayed.');
   checkBodySize(body);
   return decodeBatch(body).map((entry) => {
@@ -90,7 +101,7 @@ function batchEntries(
     if (Object.keys(properties).some((name) => name === Property.DELAY || name.startsWith('TIMER_DEL'))) {
       throw notModelled('delays inside a batch, which real brokers ignore');
     }
-    return { ...entry, properties };
+    return { ...entry, properties: broker.isV5 ? properties : { ...properties, ...shared } };
   });
 }
 

@@ -1,12 +1,19 @@
 import type { Socket } from 'node:net';
 import { ResponseCode, VERSION_5 } from '../../packages/protocol/codes';
-import { type Command, encodeFrame, Flag, HeaderEncoding, type Payload } from '../../packages/remoting/command';
+import {
+  type Command,
+  encodeFrame,
+  type ExtFields,
+  Flag,
+  HeaderEncoding,
+  type Payload,
+} from '../../packages/remoting/command';
 import { messageOf } from '../../packages/remoting/errors';
 import { FrameReader } from '../../packages/remoting/frame-reader';
 import { clearRealTimeout, setRealTimeout } from '../clock';
 
-/** What a request comes to. Nothing is sent for undefined. */
-export type Answer = Payload | undefined;
+/** What a request comes to. Nothing is sent for undefined. A reply that is passed on keeps its sender's version. */
+export type Answer = (Payload & { readonly version?: number }) | undefined;
 export type Handler = (request: Command, peer: Peer) => Answer | Promise<Answer>;
 
 /** Thrown by a handler to answer with an error code. */
@@ -14,6 +21,7 @@ export class Refusal extends Error {
   constructor(
     readonly code: number,
     remark: string,
+    readonly ext?: ExtFields,
   ) {
     super(remark);
   }
@@ -78,9 +86,8 @@ export class Peer {
       if (!reply || request.flag & Flag.ONE_WAY) return;
       // As on real servers: 5.x always answers in JSON, and 4.9 in the request's encoding.
       const encoding = this.#version < VERSION_5 ? request.encoding : HeaderEncoding.JSON;
-      this.#write(
-        encodeFrame(reply, { encoding, version: this.#version, opaque: request.opaque, flag: Flag.RESPONSE }),
-      );
+      const version = reply.version ?? this.#version;
+      this.#write(encodeFrame(reply, { encoding, version, opaque: request.opaque, flag: Flag.RESPONSE }));
     };
     try {
       respond(await this.#handler(request, this));
@@ -96,6 +103,6 @@ export class Peer {
 
 /** The reply for what a handler threw. */
 export function replyTo(error: unknown): Payload {
-  const code = error instanceof Refusal ? error.code : ResponseCode.SYSTEM_ERROR;
-  return { code, remark: messageOf(error).slice(0, 2000) };
+  const { code, ext } = error instanceof Refusal ? error : { code: ResponseCode.SYSTEM_ERROR, ext: undefined };
+  return { code, ext, remark: messageOf(error).slice(0, 2000) };
 }
