@@ -38,7 +38,7 @@ test.each([
   [circle, ['036', '147', '25']],
   [new AllocateMessageQueueByMachineRoom(['a']), ['016', '23', '45']],
   [nearby, ['0123', '456', '7']],
-])('$name shares eight queues among three members', (strategy, expected) => {
+])('eight queues are shared among three members as documented (%#)', (strategy, expected) => {
   const queues = queuesOn(...Array(7).fill('a@1'), 'b@1');
   expect(queueIds(shares(strategy, queues, ['a1', 'a2', 'b1']))).toEqual(expected);
 });
