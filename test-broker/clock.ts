@@ -4,6 +4,9 @@ import { wallClock } from '../packages/remoting/time';
 /** Taken at load, since the fake timers of `node:test` and Vitest replace the exports of `node:timers` too. */
 export const { setTimeout: setRealTimeout, clearTimeout: clearRealTimeout } = timers;
 
+/** Likewise for `Date`, unless it was fake already. */
+const realTime = 'clock' in Date ? wallClock : Date.now;
+
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** Resolves after `ms` of real time. With `ref: false` the wait does not keep the process alive. */
@@ -35,7 +38,7 @@ export class Clock {
 
   /** Epoch milliseconds. They never go back, so a queue stays sorted by store time. */
   now(): number {
-    return (this.#latest = Math.max(this.#latest, wallClock() + this.#skippedMs));
+    return (this.#latest = Math.max(this.#latest, realTime() + this.#skippedMs));
   }
 
   /** Runs `run` at the time `at`. Gives a function that cancels it. */

@@ -1,11 +1,13 @@
 import { randomBytes } from 'node:crypto';
 import { isUint8Array } from 'node:util/types';
+import { loadCodec } from '../packages/protocol/compression';
 import { MessageExt } from '../packages/protocol/message-ext';
 import type { MessageQueue } from '../packages/protocol/message-queue';
 import { Namespace, topicRule } from '../packages/protocol/names';
 import { type Properties, Property } from '../packages/protocol/properties';
 import { RecordSet } from '../packages/protocol/record-set';
 import { encodeHost } from '../packages/protocol/host';
+import { IllegalStateError } from '../packages/remoting/errors';
 import {
   integer,
   optional,
@@ -150,13 +152,21 @@ export function toDraft(message: MockMessage): Draft {
 const NO_NAMESPACE = new Namespace(undefined);
 const MAX_INFLATED_BYTES = 64 * 1024 * 1024;
 
+/** Loads the codec that `viewRecords` needs for such a message. It never rejects. */
+export function readyToView(sysFlag: number): Promise<void> | undefined {
+  return loadCodec(sysFlag)?.catch(() => undefined);
+}
+
 /** Reads stored records as a consumer would get them. A body that cannot be inflated is given as stored. */
 export function viewRecords(bytes: Buffer, queue: MessageQueue): MessageExt[] {
   const records = new RecordSet(bytes, { queue, namespace: NO_NAMESPACE, tags: [] });
   return records.positions.map((_, index) => {
     try {
       return MessageExt.decode(records, index, MAX_INFLATED_BYTES);
-    } catch {
+    } catch (cause) {
+      if (cause instanceof IllegalStateError) {
+        throw new IllegalStateError('A message needs zstd, which is still loading. Ask again shortly.', { cause });
+      }
       return new MessageExt(records, index);
     }
   });

@@ -21,7 +21,7 @@ import { prepare } from './broker/put';
 import { stamp } from './broker/send';
 import { Clock, pause } from './clock';
 import { findPending, topicsOf } from './idle';
-import { type MockMessage, type PublishedMessage, toDraft, viewRecords } from './messages';
+import { type MockMessage, type PublishedMessage, readyToView, toDraft, viewRecords } from './messages';
 import { serveNameServer } from './name-server';
 import { type MockClusterOptions, PROTOCOL_VERSIONS, queueCountRule, readSettings, type Settings } from './options';
 import { QueuePicker } from './queue-picker';
@@ -136,6 +136,7 @@ export class MockCluster extends Faults {
       if (!broker.isV5 && Property.TIMER_DELIVER_MS in draft.properties) {
         throw new InvalidArgumentError('RocketMQ 4.9 has no timed delivery. Use delayLevel.');
       }
+      void readyToView(draft.sysFlag);
       try {
         const properties = stamp(broker, draft.properties);
         const store = prepare(broker, { ...draft, queueId: messageQueue.queueId, bornTimestamp, properties });
@@ -161,13 +162,15 @@ export class MockCluster extends Faults {
     const deadline = now() + timeoutMs;
     let pending = ['a member has not answered when asked for its offsets'];
     do {
-      this.#requireRunning();
+      // Anything whose timer is about to fire counts as due.
+      this.advanceTime(0);
       const watched = topics ?? topicsOf(this.#masters, group);
-      if (skipDelays) this.#skipDelays(watched);
+      const skip = (): boolean => skipDelays && this.#skipDelays([...watched, deadLetterTopicOf(group)]);
+      skip();
       const finding = findPending(this.#masters, group, watched);
       if (!(await within(Math.max(deadline - now(), 100), finding))) break;
       pending = await finding;
-      if (pending.length === 0 && !(skipDelays && this.#skipDelays(watched))) return;
+      if (pending.length === 0 && !skip()) return;
       await pause(IDLE_POLL_MS);
     } while (now() < deadline);
     const causes = pending.slice(0, 10).join('; ') + (pending.length > 10 ? `; and ${pending.length - 10} more` : '');

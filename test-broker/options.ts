@@ -50,7 +50,8 @@ export interface MockClusterOptions {
 export const PROTOCOL_VERSIONS = { '5.5.1': 515, '4.9.7': 407 } as const;
 export type Release = keyof typeof PROTOCOL_VERSIONS;
 
-export const queueCountRule = integer(1, 1024);
+export const MAX_QUEUES = 4096;
+export const queueCountRule = integer(1, MAX_QUEUES);
 
 export const releaseRule: Rule<Release> = (value, name) => {
   const wanted = typeof value === 'string' || typeof value === 'number' ? String(value) : '';

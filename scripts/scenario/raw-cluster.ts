@@ -20,6 +20,11 @@ import { until } from './until';
 const TIMEOUT_MS = 20_000;
 const HARNESS_GROUP = 'scenario-harness';
 const MAX_BATCH_BYTES = 512 * 1024;
+const GET_ALL_TOPIC_CONFIG = 21;
+
+interface TopicTable {
+  topicConfigTable: Record<string, { readQueueNums: number }>;
+}
 
 /** A message for `publish`. A string is its body. */
 export type ScenarioMessage = string | Omit<MockMessage, 'topic' | 'bornHost' | 'storeHost'>;
@@ -30,6 +35,8 @@ export abstract class RawCluster {
   readonly #picker = new QueuePicker();
   /** By server name. */
   protected readonly addresses = new Map<string, string>();
+
+  abstract readonly kind: 'mock' | 'real';
 
   /** Learns the address of every server. */
   protected async connect(namesrvAddr: string): Promise<void> {
@@ -91,11 +98,16 @@ export abstract class RawCluster {
       topicFilterType: 'SINGLE_TAG',
       order: false,
     };
-    // A real slave would copy the topic only after up to a minute.
-    const servers = [brokerName, `${brokerName}-slave`].filter(
-      (name) => name === brokerName || this.addresses.has(name),
-    );
-    for (const server of servers) await this.call(server, Requests.createTopic.code, fields);
+    await this.call(brokerName, Requests.createTopic.code, fields);
+    const slave = `${brokerName}-slave`;
+    if (this.kind === 'real' && this.addresses.has(slave)) {
+      // A 5.x slave would copy the topic only after up to a minute. A 4.9 one refuses this, and copies within 10 s.
+      await this.request(slave, Requests.createTopic.code, fields);
+      await until(async () => {
+        const table = parseBody((await this.call(slave, GET_ALL_TOPIC_CONFIG)).body) as TopicTable;
+        return table.topicConfigTable[topic]?.readQueueNums === queues;
+      }, `${slave} to copy ${topic}`);
+    }
     await until(
       async () => (await this.queues(topic)).filter((mq) => mq.brokerName === brokerName).length === queues,
       `${topic} to have ${queues} queues on ${brokerName}`,

@@ -6,6 +6,7 @@ import type { MessageQueue } from '../../packages/protocol/message-queue';
 import { Requests } from '../../packages/protocol/requests';
 import { quote } from '../../packages/remoting/errors';
 import { text } from '../../packages/remoting/options';
+import { MAX_QUEUES } from '../options';
 import { OperatorRequests } from '../requests';
 import { Refusal } from '../wire/peer';
 import { type Broker, DEFAULT_GROUP_CONFIG, type GroupConfig, type RequestHandler } from './broker';
@@ -14,12 +15,20 @@ import { offsetAt } from './offsets';
 import { notModelled, success } from './replies';
 import { checkTopicName } from './send';
 
+const CONSUME_MSG_TIMEOUT = 207;
+
 const failure = (remark: string): Refusal => new Refusal(ResponseCode.SYSTEM_ERROR, remark);
+
+function checkEditable({ isV5, isMaster }: Broker): void {
+  if (!isV5 && !isMaster) throw failure('A 4.9 slave takes its topics and groups from its master only.');
+}
 
 export const createTopic: RequestHandler = (broker, { ext }) => {
   const fields = readFields(Requests.createTopic.fields, ext);
   const { topic, perm, readQueueNums, writeQueueNums, topicSysFlag = 0, attributes } = fields;
+  checkEditable(broker);
   checkTopicName(broker, topic);
+  if (Math.max(readQueueNums, writeQueueNums) > MAX_QUEUES) throw notModelled(`more than ${MAX_QUEUES} queues`);
   // A broker stores message.type, but only the proxy acts on it.
   if (broker.isV5 && attributes && !/^\+message\.type=\w+$/.test(attributes)) {
     throw notModelled(`the topic attributes ${quote(attributes)}`);
@@ -30,6 +39,7 @@ export const createTopic: RequestHandler = (broker, { ext }) => {
 
 export const createGroup: RequestHandler = (broker, { body }) => {
   const { groupName, ...config } = parseBody(body) as Partial<GroupConfig> & { groupName?: string };
+  checkEditable(broker);
   broker.groupConfigs.set(text(groupName, 'groupName'), { ...DEFAULT_GROUP_CONFIG, ...config });
   return success();
 };
@@ -106,8 +116,6 @@ export const runningInfo: RequestHandler = async (broker, request) => {
   if (!peer) throw failure(`${quote(clientId)} is not a member of ${quote(consumerGroup)}.`);
   return (await broker.ask(peer, request)) ?? { code: CONSUME_MSG_TIMEOUT, remark: 'The member did not answer.' };
 };
-
-const CONSUME_MSG_TIMEOUT = 207;
 
 /** Asks every member where it is in a topic. The result is undefined for one that does not say. */
 export async function askOffsets(

@@ -157,7 +157,7 @@ export class Broker {
   #announce(group: Group): void {
     const { groupName, messageModel } = group.data;
     if (!this.running || (this.isV5 && messageModel === 'BROADCASTING')) return;
-    if (!this.groupConfigs.get(groupName)?.notifyConsumerIdsChangedEnable && this.groupConfigs.has(groupName)) return;
+    if (this.groupConfigs.get(groupName)?.notifyConsumerIdsChangedEnable === false) return;
     this.tell(group, { code: RequestCode.NOTIFY_CONSUMER_IDS_CHANGED, ext: { consumerGroup: groupName } });
   }
 }

@@ -11,6 +11,12 @@ const readTag = propertyReader(Property.TAGS);
 /** A record before the store has given it a place. */
 export type NewRecord = Omit<StoredRecord, 'queueOffset' | 'commitLogOffset' | 'storeTimestamp'>;
 
+/** One, or for an inner batch one for each message in it. Throws if that batch is malformed. */
+export function offsetsTakenBy({ sysFlag, body }: Pick<NewRecord, 'sysFlag' | 'body'>): number {
+  const isBatch = (sysFlag & (MessageFlag.INNER_BATCH | MessageFlag.COMPRESSED)) === MessageFlag.INNER_BATCH;
+  return isBatch ? decodeBatch(body).length : 1;
+}
+
 /** One queue's index into the commit log. An inner batch has one entry for each message in it. */
 export class ConsumeQueue {
   minOffset = 0;
@@ -95,10 +101,8 @@ export class MessageStore {
   /** Gives the record's commit log position. */
   append(record: NewRecord): number {
     const queue = this.queue(record.topic, record.queueId);
-    const isBatch = (record.sysFlag & (MessageFlag.INNER_BATCH | MessageFlag.COMPRESSED)) === MessageFlag.INNER_BATCH;
-    const count = isBatch ? decodeBatch(record.body).length : 1;
     const position = this.log.append({ ...record, queueOffset: queue.maxOffset, storeTimestamp: this.#clock.now() });
-    queue.add(position, javaHash(readTag(record.properties) ?? ''), count);
+    queue.add(position, javaHash(readTag(record.properties) ?? ''), offsetsTakenBy(record));
     return position;
   }
 
@@ -109,6 +113,17 @@ export class MessageStore {
       this.delayed.delete(entry);
       this.append(record);
     });
+  }
+
+  /** The record at a commit log offset, unless it has expired. */
+  find(commitLogOffset: string): (StoredRecord & { offsetMsgId: string }) | undefined {
+    const position = this.log.find(commitLogOffset);
+    if (position === undefined) return undefined;
+    const record = this.log.read(position, (reader, at) => ({
+      ...reader.record(at),
+      offsetMsgId: reader.offsetMsgId(at),
+    }));
+    return record.queueOffset < this.queue(record.topic, record.queueId).minOffset ? undefined : record;
   }
 
   /** A copy of every record in a queue. */

@@ -31,7 +31,7 @@ export const pull: RequestHandler = (broker, request) => {
   const fields = readFields(Requests.pull.fields, request.ext);
   const { consumerGroup, topic, queueId, sysFlag } = fields;
   const reply = answer(broker, fields);
-  if (sysFlag & PullFlag.COMMIT_OFFSET && broker.isMaster) {
+  if (sysFlag & PullFlag.COMMIT_OFFSET && (broker.isMaster || broker.isV5)) {
     broker.offsets.commit(consumerGroup, topic, queueId, fields.commitOffset);
   }
   return reply.code === ResponseCode.PULL_NOT_FOUND && sysFlag & PullFlag.SUSPEND ? hold(broker, fields) : reply;

@@ -2,7 +2,7 @@ import { ResponseCode } from '../../packages/protocol/codes';
 import { encodeProperties, MAX_PROPERTIES_BYTES, type Properties, Property } from '../../packages/protocol/properties';
 import { Refusal } from '../wire/peer';
 import type { Broker } from './broker';
-import type { NewRecord } from './message-store';
+import { type NewRecord, offsetsTakenBy } from './message-store';
 
 const MAX_BODY_BYTES = 4 * 1024 * 1024;
 const MAX_TIMER_DELAY_MS = 3 * 24 * 3_600_000;
@@ -29,6 +29,7 @@ export function checkBodySize({ length }: Buffer): void {
 export function prepare(broker: Broker, message: Incoming): () => Receipt {
   if (!broker.isMaster) throw new Refusal(ResponseCode.SERVICE_NOT_AVAILABLE, 'A slave stores no messages.');
   checkBodySize(message.body);
+  offsetsTakenBy(message);
   const delay = delayOf(broker, message.properties);
   const properties = encodeProperties(
     delay

@@ -14,6 +14,7 @@ import { decodeProperties, type Properties, Property } from '../../packages/prot
 import { Requests } from '../../packages/protocol/requests';
 import type { Command, ExtFields } from '../../packages/remoting/command';
 import { quote } from '../../packages/remoting/errors';
+import { readyToView } from '../messages';
 import { expandFields } from '../wire/interceptors';
 import { Refusal, replyTo } from '../wire/peer';
 import { type Broker, CLUSTER_NAME, type RequestHandler, type TopicConfig } from './broker';
@@ -34,16 +35,19 @@ export function checkTopicName(broker: Broker, topic: string): void {
 const REGION = { [Property.REGION]: 'DefaultRegion', [Property.TRACE_ON]: 'true' };
 
 /** Serves all three forms of a send. */
-export const send: RequestHandler = (broker, request, peer) => {
+export const send: RequestHandler = async (broker, request, peer) => {
+  if (broker.isV5 && !broker.isMaster) throw new Refusal(ResponseCode.SYSTEM_BUSY, 'A slave takes no sends.');
   try {
-    return { code: ResponseCode.SUCCESS, ext: { ...store(broker, request, peer.address), ...REGION } };
+    const fields = readFields(Requests.send.fields, expandFields(request));
+    const ext = { ...store(broker, fields, request, peer.address), ...REGION };
+    await readyToView(fields.sysFlag);
+    return { code: ResponseCode.SUCCESS, ext };
   } catch (error) {
     return { ...replyTo(error), ext: REGION };
   }
 };
 
-function store(broker: Broker, request: Command, bornHost: string): ExtFields {
-  const fields = readFields(Requests.send.fields, expandFields(request));
+function store(broker: Broker, fields: Send, request: Command, bornHost: string): ExtFields {
   const { sysFlag, bornTimestamp, flag, reconsumeTimes = 0 } = fields;
   const { readQueueNums, writeQueueNums } = topicFor(broker, fields);
   if (fields.queueId >= Math.max(readQueueNums, writeQueueNums)) {
@@ -131,15 +135,13 @@ export const sendBack: RequestHandler = (broker, request) => {
   if (retryQueueNums <= 0) return success();
   const { perm } = broker.ensureTopic(retryTopicOf(group), retryQueueNums);
   if (!(perm & Permission.WRITE)) throw new Refusal(ResponseCode.NO_PERMISSION, 'The retry topic is not writable.');
-  const { log } = broker.store;
-  const position = log.find(fields.offset);
-  if (position === undefined || !broker.isMaster) {
+  const record = broker.store.find(fields.offset);
+  if (!record || !broker.isMaster) {
     throw new Refusal(ResponseCode.SYSTEM_ERROR, `${broker.server.name} cannot copy ${quote(fields.offset)}.`);
   }
-  const record = log.read(position, (reader, at) => reader.record(at));
   const properties = decodeProperties(record.properties);
   properties[Property.RETRY_TOPIC] ??= record.topic;
-  properties[Property.ORIGIN_MESSAGE_ID] ??= log.read(position, (reader, at) => reader.offsetMsgId(at));
+  properties[Property.ORIGIN_MESSAGE_ID] ??= record.offsetMsgId;
   properties[Property.WAIT] = 'false';
   const isDead =
     delayLevel < 0 || record.reconsumeTimes >= retryLimit(broker, group, fields.maxReconsumeTimes, request.version);

@@ -4,23 +4,20 @@ import { encodeProperties } from '../../packages/protocol/properties';
 import { decodeRecords } from '../../packages/protocol/record';
 import { javaHash } from '../../packages/protocol/selector';
 import { sleep } from '../../packages/remoting/time';
-import { RequestCode as Code, until } from '../../scripts/scenario';
+import { RequestCode as Code, until, useCluster } from '../../scripts/scenario';
 import { SELECTORS, SUBJECTS } from '../sql/cases.fixture';
-import { sorted, useConformance } from './pair.fixture';
+import { compare, sorted, TO_NAME_SERVER, useMock, without } from './pair.fixture';
 
-const same = useConformance();
+const real = useCluster();
+const mock = useMock({ brokers: 2, mock: { delayLevelsMs: Array(18).fill(1000) } });
+const same = (name, script) => test(name, () => compare(real, mock, script));
 
 const many = (count, body = 'm') => Array(count).fill(body);
-const without = (pattern) => ({
-  tidy: (seen) => JSON.parse(JSON.stringify(seen, (key, value) => (pattern.test(key) ? undefined : value))),
-});
 const topicFields = { defaultTopic: 'TBW102', readQueueNums: 1, writeQueueNums: 1, topicFilterType: 'SINGLE_TAG' };
 
 same('routes and cluster information', async (side) => {
   const { topic, cluster } = side;
-  const anonymous = (seen) =>
-    JSON.stringify(without(/^enableActingMaster$/).tidy(seen)).replace(/127[.\d]+:\d+/g, 'at');
-  const options = { server: 'namesrv', tidy: (seen) => sorted(JSON.parse(anonymous(seen))) };
+  const options = TO_NAME_SERVER;
   await side.ask('one broker', Code.GET_ROUTEINFO_BY_TOPIC, { topic }, undefined, options);
   await cluster.setQueues(topic, 3, 'broker-b');
   await side.ask('two brokers', Code.GET_ROUTEINFO_BY_TOPIC, { topic }, undefined, options);

@@ -1,11 +1,10 @@
-import { afterAll, beforeAll } from '@jest/globals';
 import { parseBody } from '../../packages/protocol/json';
-import { decodeProperties, encodeProperties } from '../../packages/protocol/properties';
+import { decodeProperties } from '../../packages/protocol/properties';
 import { decodeRecords } from '../../packages/protocol/record';
-import { RemotingClient } from '../../packages/remoting/remoting-client';
-import { RequestCode, until, useCluster } from '../../scripts/scenario';
+import { RequestCode, until } from '../../scripts/scenario';
 import { startMock } from '../../scripts/scenario/backend';
-import { ScenarioCluster } from '../../scripts/scenario/scenario-cluster';
+import { OwnCluster, type ScenarioCluster } from '../../scripts/scenario/scenario-cluster';
+import { pullFields, RawClient, sendFields } from '../raw-client.fixture';
 
 /** Header fields whose values depend on the server's address or history. */
 const PLACE_FIELDS = ['msgId'];
@@ -46,18 +45,11 @@ export class Side {
   }
 
   pullFields(fields) {
-    const { topic, group: consumerGroup } = this;
-    const inline = { sysFlag: 4, subscription: '*', expressionType: 'TAG', subVersion: 0 };
-    const range = { queueId: 0, queueOffset: 0, maxMsgNums: 32, commitOffset: 0, suspendTimeoutMillis: 0 };
-    return { consumerGroup, topic, ...inline, ...range, ...fields };
+    return pullFields({ consumerGroup: this.group, topic: this.topic, ...fields });
   }
 
   send(label, { body = 'x', properties = {}, ...fields } = {}, options = {}) {
-    const ext = {
-      ...{ producerGroup: 'p', topic: this.topic, defaultTopic: 'TBW102', defaultTopicQueueNums: 4, queueId: 0 },
-      ...{ sysFlag: 0, bornTimestamp: 1234, flag: 0, properties: encodeProperties({ UNIQ_KEY: 'ID', ...properties }) },
-      ...fields,
-    };
+    const ext = sendFields({ topic: this.topic, properties: { UNIQ_KEY: 'ID', ...properties }, ...fields });
     return this.ask(label, RequestCode.SEND_MESSAGE, ext, Buffer.from(body), options);
   }
 
@@ -77,28 +69,18 @@ export class Side {
   }
 
   /** A member on a connection of its own. `heard` fills with the broker's requests to it. */
-  async join(clientID, { subscriptions = [{}], answer = () => undefined, ...data } = {}) {
-    const heard = [];
-    const client = new RemotingClient({ onRequest: async (request) => (heard.push(request), answer(request)) });
+  async join(clientID, { subscriptions = [{}], answer = undefined, ...data } = {}) {
+    const client = new RawClient(this.cluster, answer);
     this.#clients.push(client);
-    const request = (code, ext, body) =>
-      client
-        .to(this.cluster.addressOf('broker-a'))
-        .request({ code, ext, body: body && Buffer.from(JSON.stringify(body)) }, 20_000);
-    const beat = (list) => {
-      const all = { subString: '*', tagsSet: [], codeSet: [], subVersion: 1, expressionType: 'TAG' };
-      const subscriptionDataSet = list.map((given) => ({
-        topic: this.topic,
-        classFilterMode: false,
-        ...all,
-        ...given,
-      }));
-      const kind = { consumeType: 'CONSUME_PASSIVELY', messageModel: 'CLUSTERING' };
-      const consumer = { groupName: this.group, consumeFromWhere: 'CONSUME_FROM_LAST_OFFSET', ...kind, ...data };
-      return request(RequestCode.HEART_BEAT, {}, { clientID, consumerDataSet: [{ ...consumer, subscriptionDataSet }] });
-    };
+    const beat = (list) =>
+      client.heartbeat(
+        clientID,
+        this.group,
+        list.map((given) => ({ topic: this.topic, ...given })),
+        data,
+      );
     this.note(`${clientID} joins`, (await beat(subscriptions)).code);
-    return { heard, request, beat, close: () => client.close() };
+    return Object.assign(client, { beat });
   }
 
   close() {
@@ -127,25 +109,36 @@ export function sorted(value) {
   return Object.fromEntries(names.map((name) => [name, sorted(value[name])]));
 }
 
-/** Gives a `test` that runs its script on the real cluster and on a mock of the same release, and compares. */
-export function useConformance() {
-  const real = useCluster();
-  const mock = new ScenarioCluster();
-  beforeAll(async () => {
-    await mock.open(await startMock({ brokers: 2, mock: { delayLevelsMs: Array(18).fill(1000) } }));
-  });
-  afterAll(() => mock.stop());
-  return (name, script: (side: Side) => Promise<void>) =>
-    test(name, async () => {
-      expect(real.kind).toBe('real');
-      const [topic, group] = [real.newTopicName(), real.newGroup()];
-      const run = async (cluster) => {
-        const side = new Side(cluster, await cluster.createTopic({ name: topic, queues: 2 }), group);
-        await script(side).finally(() => side.close());
-        return side.transcript;
-      };
-      const [expected, actual] = await Promise.all([run(real), run(mock)]);
-      expect(expected.length).toBeGreaterThan(0);
-      expect(actual).toEqual(expected);
-    });
+/** Runs a script on a real cluster and on a mock, side by side, and compares what they answered. */
+export async function compare(real, mock, script: (side: Side) => Promise<void>) {
+  expect([real.kind, mock.kind]).toEqual(['real', 'mock']);
+  const [topic, group] = [real.newTopicName(), real.newGroup()];
+  const run = async (cluster) => {
+    const side = new Side(cluster, await cluster.createTopic({ name: topic, queues: 2 }), group);
+    await script(side).finally(() => side.close());
+    return side.transcript;
+  };
+  const [expected, actual] = await Promise.all([run(real), run(mock)]);
+  expect(expected.length).toBeGreaterThan(0);
+  expect(actual).toEqual(expected);
 }
+
+/** A mock that acts as the release under test, for the tests of this file. */
+export function useMock(options) {
+  const mock = new OwnCluster();
+  beforeAll(async () => void (await mock.open(await startMock(options))));
+  afterAll(() => mock.stop());
+  return mock;
+}
+
+/** Leaves keys out of what is compared. */
+export const without = (pattern) => ({
+  tidy: (seen) => JSON.parse(JSON.stringify(seen, (key, value) => (pattern.test(key) ? undefined : value))),
+});
+
+/** For `ask`: to the name server, with addresses left out. */
+export const TO_NAME_SERVER = {
+  server: 'namesrv',
+  tidy: (seen) =>
+    sorted(JSON.parse(JSON.stringify(without(/^enableActingMaster$/).tidy(seen)).replace(/127[.\d]+:\d+/g, 'at'))),
+};
