@@ -1,5 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { tmpdir } from 'node:os';
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
 import { buildSync } from 'esbuild';
 import fc from 'fast-check';
 import { LimitExceededError, ProtocolError, RocketMQError } from '../remoting/errors';
@@ -80,6 +82,30 @@ test('codec 0 is zlib, and an unknown codec is refused', async () => {
   expect(inflateBody(body, 0x1, 100).toString()).toBe('old producer');
   expect(loadCodec(0x401)).toBeUndefined();
   expect(() => inflateBody(body, 0x401, 100)).toThrow(/unknown codec 4/);
+});
+
+test('zstd loads in a test that has replaced fetch, and leaves that as it was', async () => {
+  const stub = jest.spyOn(globalThis, 'fetch').mockRejectedValue(new Error('No network in tests.'));
+  await jest.isolateModulesAsync(() => jest.requireActual('./compression').loadCodec(0x201));
+  expect(globalThis.fetch).toBe(stub);
+  expect(stub).not.toHaveBeenCalled();
+  stub.mockRestore();
+});
+
+test('a run of corrupt zlib bodies does not pile up memory', async () => {
+  setFlagsFromString('--expose-gc');
+  const collect = runInNewContext('gc');
+  const heldBytes = () => {
+    // Buffers that one collection finds are freed by the start of the next.
+    collect();
+    collect();
+    return process.memoryUsage().arrayBuffers;
+  };
+  const { body, sysFlag } = await compressBody(Buffer.alloc(MiB), 'ZLIB');
+  inflateBody(body, sysFlag, MiB);
+  const before = heldBytes();
+  for (let i = 0; i < 40; i++) expect(() => inflateBody(body.subarray(0, -1), sysFlag, MiB)).toThrow(ProtocolError);
+  expect(heldBytes() - before).toBeLessThan(10 * MiB);
 });
 
 test('a bundle with no files beside it inflates every codec', async () => {

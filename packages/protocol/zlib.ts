@@ -20,6 +20,8 @@ export const zlib: Codec = {
     try {
       inflated = inflateSync(body, { chunkSize, maxOutputLength: Math.min(maxBytes, bufferConstants.MAX_LENGTH) });
     } catch (cause) {
+      // Node holds a failed call's last chunk until the next tick, so a run of corrupt bodies must get small ones.
+      lastRatio = 1;
       if ((cause as NodeJS.ErrnoException).code === 'ERR_BUFFER_TOO_LARGE') throw bodyTooLarge(maxBytes);
       throw bodyCorrupt('zlib', messageOf(cause), { cause });
     }

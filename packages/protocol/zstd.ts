@@ -49,10 +49,22 @@ export const zstd: Codec = {
 async function loadInflater(): Promise<void> {
   try {
     const decoder = new (require('zstddec') as typeof Inflater).ZSTDDecoder();
-    await decoder.init();
+    await withoutFetch(() => decoder.init());
     inflater = decoder;
   } catch (cause) {
-    throw unavailable('It needs WebAssembly, and a global fetch that reads data: URLs.', cause);
+    throw unavailable('It needs WebAssembly.', cause);
+  }
+}
+
+/** Where it sees a global fetch, the library reads its own WASM through it, and users' tests often replace that. */
+function withoutFetch<T>(run: () => T): T {
+  const original = Object.getOwnPropertyDescriptor(globalThis, 'fetch');
+  if (!original?.configurable) return run();
+  Object.defineProperty(globalThis, 'fetch', { value: undefined });
+  try {
+    return run();
+  } finally {
+    Object.defineProperty(globalThis, 'fetch', original);
   }
 }
 
