@@ -45,11 +45,13 @@ export class MQClientInstance {
     this.heartbeats = new Heartbeats({ clientId, members, caller, routes, namespace, signal });
   }
 
-  /** False if the group already has a consumer here: brokers could not tell the two apart. */
-  registerConsumer(member: GroupMember): boolean {
-    if (this.#members.has(member.consumerGroup)) return false;
+  /** A group can have one consumer here: brokers could not tell two apart. */
+  hasConsumer(consumerGroup: string): boolean {
+    return this.#members.has(consumerGroup);
+  }
+
+  registerConsumer(member: GroupMember): void {
     this.#members.set(member.consumerGroup, member);
-    return true;
   }
 
   async unregisterConsumer({ consumerGroup }: GroupMember): Promise<void> {

@@ -2,6 +2,7 @@ import { RequestCode, ResponseCode } from '../protocol/codes';
 import { readFields } from '../protocol/fields';
 import type { MessageQueue } from '../protocol/message-queue';
 import { AUTO_CREATE_TOPIC, type Namespace } from '../protocol/names';
+import { Property } from '../protocol/properties';
 import { Requests } from '../protocol/requests';
 import { wallClock } from '../remoting/time';
 import { subjectOf } from './broker-caller';
@@ -33,6 +34,9 @@ export interface SendReply {
   readonly queueOffset: number;
   /** The broker's protocol version. */
   readonly version: number;
+  /** The broker's region and whether it wants traces, which 5.x also stores with each message sent alone. */
+  readonly region: string | undefined;
+  readonly traceOn: string | undefined;
 }
 
 /** How many queues a broker gives a topic that a send creates. */
@@ -65,7 +69,8 @@ export class SendApi {
       throw this.#transport.refusal(brokerName, request.code, subjectOf(topic, undefined), reply);
     }
     const { msgId, queueId, queueOffset } = readFields(Requests.send.reply, reply.ext);
-    return { code: reply.code, offsetMsgId: msgId, queueId, queueOffset, version: reply.version };
+    const { [Property.REGION]: region, [Property.TRACE_ON]: traceOn } = reply.ext;
+    return { code: reply.code, offsetMsgId: msgId, queueId, queueOffset, version: reply.version, region, traceOn };
   }
 
   async sendOneWay(message: SendRequest): Promise<void> {

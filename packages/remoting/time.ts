@@ -33,6 +33,16 @@ export async function sleep(ms: number, signal?: AbortSignal): Promise<void> {
   await within(ms, undefined, signal);
 }
 
+/** Settles as `work` does, or rejects with the signal's reason as soon as it aborts. */
+export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(signal.reason as Error);
+    if (signal.aborted) abort();
+    signal.addEventListener('abort', abort);
+    void work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
+  });
+}
+
 /** Delays that double from `minMs` to `maxMs`, shortened at random so that a group does not retry in step. */
 export class Backoff {
   readonly #minMs: number;

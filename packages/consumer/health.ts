@@ -1,0 +1,139 @@
+import type { EventEmitter } from 'node:events';
+import { ConnectionError, RocketMQError, TimeoutError, toRocketMQError } from '../remoting/errors';
+import type { Logger } from '../remoting/logger';
+import { now, wallClock } from '../remoting/time';
+import type { ConsumerEvents } from './events';
+import type { Counters, Problem } from './status';
+
+/** The same trouble with the same subject is logged at most this often. */
+const LOG_GAP_MS = 60_000;
+const NOT_READY = ['BROKER_UNREACHABLE', 'BROKER_REFUSED', 'ACCESS_DENIED', 'TLS_FAILED', 'OFFSET_STORE_FAILED'];
+
+interface Trouble extends Problem {
+  message: string;
+  readonly id: string;
+  /** How many sources have it now. */
+  sources: number;
+  readonly level: 'warn' | 'info';
+}
+
+/** A consumer's problems, counters, events and log. An outage that hits every queue is one problem and one line. */
+export class Health {
+  readonly counters: Counters = { consumed: 0, failed: 0, retried: 0, deadLettered: 0 };
+  readonly #emitter: EventEmitter<ConsumerEvents>;
+  readonly #logger: Logger;
+  readonly #consumerGroup: string;
+  readonly #bySource = new Map<string, Trouble>();
+  readonly #byId = new Map<string, Trouble>();
+  readonly #logged = new Map<string, { at: number; repeats: number }>();
+
+  constructor(emitter: EventEmitter<ConsumerEvents>, logger: Logger, consumerGroup: string) {
+    this.#emitter = emitter;
+    this.#logger = logger;
+    this.#consumerGroup = consumerGroup;
+  }
+
+  get problems(): Problem[] {
+    return [...this.#byId.values()].map(({ code, message, since }) => ({ code, message, since }));
+  }
+
+  get ready(): boolean {
+    return ![...this.#byId.values()].some(({ code }) => NOT_READY.includes(code));
+  }
+
+  /**
+   * Notes a lasting problem, until `clear(source)`.
+   * @param source what has the problem, such as one queue's pulls
+   * @param subject what it is about, such as a broker: sources with the same code and subject share a problem
+   * @param level `info` for a state that is normal but explains why nothing arrives; it emits no fault
+   */
+  raise(source: string, subject: string, thrown: unknown, level: 'warn' | 'info' = 'warn'): void {
+    const error = toRocketMQError(thrown);
+    const id = `${error.code} ${subject}`;
+    const known = this.#byId.get(id);
+    if (known) known.message = error.message;
+    if (known && this.#bySource.get(source) === known) return;
+    this.clear(source);
+    const since = new Date(wallClock()).toISOString();
+    const trouble = known ?? { id, code: error.code, message: error.message, since, sources: 0, level };
+    trouble.sources++;
+    this.#byId.set(id, trouble);
+    this.#bySource.set(source, trouble);
+    if (known) return;
+    if (level === 'warn') this.fault(subject, error);
+    else this.log('info', { code: error.code }, error.message);
+  }
+
+  /** As `raise`, for a failed request to a broker. */
+  raiseForBroker(source: string, brokerName: string, thrown: unknown): void {
+    this.raise(source, brokerName, asOutage('BROKER_UNREACHABLE', thrown));
+  }
+
+  clear(source: string): void {
+    const trouble = this.#bySource.get(source);
+    if (!trouble) return;
+    this.#bySource.delete(source);
+    if (--trouble.sources > 0) return;
+    this.#byId.delete(trouble.id);
+    this.log('info', { code: trouble.code }, `Over: ${trouble.id}`);
+  }
+
+  /** Clears the sources that start with `prefix` and whose remainder passes `test`. */
+  clearWhere(prefix: string, test: (rest: string) => boolean): void {
+    for (const source of this.#bySource.keys())
+      if (source.startsWith(prefix) && test(source.slice(prefix.length))) this.clear(source);
+  }
+
+  /** Reports something that happened once. Its cause is left out of the log, as it may hold anything. */
+  fault(subject: string, error: RocketMQError): void {
+    this.warn(`${error.code} ${subject}`, { code: error.code }, error.message);
+    this.emit('fault', error);
+  }
+
+  /** Logs a warning, unless one of the same `kind` was logged lately. */
+  warn(kind: string, fields: object, message: string): void {
+    const last = this.#logged.get(kind);
+    if (last && now() - last.at < LOG_GAP_MS) return void last.repeats++;
+    this.#logged.set(kind, { at: now(), repeats: 0 });
+    this.log('warn', last?.repeats ? { ...fields, repeatsNotLogged: last.repeats } : fields, message);
+  }
+
+  log(level: keyof Logger, fields: object, message: string): void {
+    try {
+      this.#logger[level]({ consumerGroup: this.#consumerGroup, ...fields }, message);
+    } catch {
+      // A logger that throws leaves nowhere to say so.
+    }
+  }
+
+  /** Calls each listener of an event. One that throws or rejects disturbs neither the others nor the consumer. */
+  emit<E extends keyof ConsumerEvents>(event: E, payload: ConsumerEvents[E][0]): void {
+    const complain = (error: unknown): void =>
+      this.warn(`event ${event}`, describeThrown(error), `A listener of the ${event} event threw.`);
+    for (const listener of (this.#emitter as EventEmitter).rawListeners(event)) {
+      try {
+        Promise.resolve(listener.call(this.#emitter, payload)).catch(complain);
+      } catch (error) {
+        complain(error);
+      }
+    }
+  }
+}
+
+/** Gives a lost connection or a timeout the code of the problem that it amounts to. */
+export function asOutage(code: 'BROKER_UNREACHABLE' | 'NAMESRV_UNREACHABLE', thrown: unknown): unknown {
+  if (!(thrown instanceof ConnectionError || thrown instanceof TimeoutError)) return thrown;
+  return new RocketMQError(code, thrown.message, { cause: thrown, retriable: true });
+}
+
+/** What may be logged of an error from the user's code: its type and place. Its message often quotes the body. */
+export function describeThrown(thrown: unknown): object {
+  const { name, code, stack, message } = (thrown ?? {}) as Partial<NodeJS.ErrnoException>;
+  const trace = typeof stack === 'string' ? stack.replace(String(message), '') : '';
+  const frames = trace.split('\n').filter((line) => line.startsWith('    at '));
+  return {
+    errorType: name ?? typeof thrown,
+    errorCode: code,
+    errorAt: frames.slice(0, 5).map((line) => line.slice(7)),
+  };
+}

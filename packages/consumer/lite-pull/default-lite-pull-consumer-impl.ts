@@ -1,0 +1,197 @@
+import { types } from 'node:util';
+import { requireState } from '../../client/service-state';
+import { MessageExt } from '../../protocol/message-ext';
+import { compareQueues, type MessageQueue, queueKey } from '../../protocol/message-queue';
+import { queueRule } from '../../protocol/names';
+import { type SelectorInput, toSelector } from '../../protocol/selector';
+import { timestampRule } from '../../protocol/timestamp';
+import { IllegalStateError, InvalidArgumentError, RocketMQError } from '../../remoting/errors';
+import { readOptions, refuse } from '../../remoting/options';
+import { ConsumerImpl, type Wiring } from '../consumer-impl';
+import { checkStartPoint } from '../consumer-options';
+import type { ConsumerTraits } from '../consumer-parts';
+import type { ProcessQueue } from '../pull/process-queue';
+import type { OwnedQueue } from '../rebalance/owned-queue';
+import {
+  litePullAdvice,
+  type LitePullConfig,
+  litePullRules,
+  type PollOptions,
+  readPollRequest,
+} from './lite-pull-options';
+import { PollService } from './poll-service';
+
+/** Where `seek` can go: an offset, the first message at or after a date, or either end of the queue. */
+export type SeekTarget = number | Date | 'begin' | 'end';
+
+/** The most that a broker can be set to send in one reply is well below this. */
+const PULL_SIZE = 1024;
+const MAX_QUEUES_NAMED = 16;
+
+/** The lite pull consumer behind its public face: its two modes, commits and seeks. */
+export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
+  #service: PollService | undefined;
+  #assigning: Promise<void> | undefined;
+
+  override subscribe(topic: string, selector: SelectorInput | undefined): void {
+    if (this.subscriptions.assigned) throw mixedModes();
+    super.subscribe(topic, selector);
+  }
+
+  override unsubscribe(topic: string): void {
+    if (this.subscriptions.assigned) throw mixedModes();
+    super.unsubscribe(topic);
+  }
+
+  assign(queues: readonly MessageQueue[], selector: SelectorInput | undefined): void {
+    const { subscriptions, running } = this;
+    this.requireUsable('assign queues');
+    if (!subscriptions.assigned && (subscriptions.topics.length > 0 || running)) throw mixedModes();
+    if (!Array.isArray(queues) || (queues.length === 0 && !running))
+      refuse('The queues', 'a list of at least one queue', queues);
+    const assigned = queues.map((queue) => Object.freeze(queueRule(queue, 'Each queue')));
+    const filter = toSelector(selector);
+    subscriptions.assigned = assigned;
+    for (const topic of subscriptions.topics)
+      if (!assigned.some((queue) => queue.topic === topic)) subscriptions.delete(topic);
+    for (const { topic } of assigned) subscriptions.set(topic, filter);
+    // At once, so that the next poll returns nothing of the queues that were left out.
+    const kept = new Set(assigned.map(queueKey));
+    for (const owned of running?.rebalance.owned.values() ?? []) if (!kept.has(owned.key)) void owned.release();
+    this.#assigning = running?.rebalance.subscriptionsChanged().then(() => running.rebalance.attempted());
+  }
+
+  assignment(): MessageQueue[] {
+    return this.#owned()
+      .filter((owned) => !owned.releasing)
+      .map((owned) => owned.queue)
+      .sort(compareQueues);
+  }
+
+  /** Throws unless the consumer has been started. After a shutdown, polls are empty. */
+  service(): PollService {
+    if (this.state !== 'RUNNING' && !this.#service?.closed) requireState('poll', this.state, 'RUNNING');
+    return this.#service as PollService;
+  }
+
+  poll(options: number | PollOptions | undefined): Promise<MessageExt[]> {
+    const service = this.service();
+    const request = readPollRequest(options, this.config);
+    const puller = this.running?.parts.puller;
+    if (puller && request.minMessages > puller.threshold) {
+      puller.threshold = request.minMessages;
+      for (const owned of this.#owned()) owned.applyPause();
+    }
+    return service.poll(request);
+  }
+
+  async commit(given: MessageExt | readonly MessageExt[] | undefined): Promise<void> {
+    this.requireRunning('commit');
+    const messages = given === undefined ? undefined : [given].flat();
+    if (messages?.some((message) => !(message instanceof MessageExt)))
+      refuse('What to commit', 'messages that were polled', given);
+    const touched = this.#service?.finish(messages);
+    const queues = touched ? [...touched].flatMap((queue) => this.#ownerOf(queue)) : this.#owned();
+    const results = await Promise.allSettled(queues.map((owned) => owned.commit()));
+    for (const result of results) if (result.status === 'rejected') throw result.reason;
+  }
+
+  async committed(queue: MessageQueue): Promise<number | undefined> {
+    const { store } = this.requireRunning('read an offset').parts;
+    return store.read(await this.#locate(queue));
+  }
+
+  async offsetForTimestamp(queue: MessageQueue, time: Date | number | string): Promise<number> {
+    const { instance, config } = this.requireRunning('search a queue').parts;
+    const timestamp = timestampRule(time, 'The time');
+    return instance.queues.offsetAt(config.consumerGroup, await this.#locate(queue), timestamp);
+  }
+
+  async seek(given: MessageQueue, target: SeekTarget): Promise<void> {
+    const { instance, config } = this.requireRunning('seek').parts;
+    const queue = queueRule(given, 'The queue');
+    if (!(Number.isSafeInteger(target) || target === 'begin' || target === 'end' || types.isDate(target))) {
+      refuse('The target of seek()', `an offset, a Date, 'begin' or 'end'`, target);
+    }
+    if (!this.running?.rebalance.owned.get(queueKey(queue))?.processQueue) await this.#assigning;
+    const owned = this.#requireOwned(queue);
+    await owned.seek(async () => {
+      if (types.isDate(target))
+        return instance.queues.offsetAt(config.consumerGroup, queue, timestampRule(target, 'The date'));
+      const [min, max] = await Promise.all([instance.queues.minOffset(queue), instance.queues.maxOffset(queue)]);
+      if (typeof target === 'string') return target === 'begin' ? min : max;
+      if (target >= min && target <= max) return target;
+      throw new InvalidArgumentError(
+        `Offset ${target} is outside ${owned.key}, whose valid range is ${min} to ${max}.`,
+      );
+    });
+  }
+
+  /** @param lastPollDone whether the work on the last poll is known to have ended well */
+  close(lastPollDone: boolean): Promise<void> {
+    if (this.state === 'RUNNING') this.#service?.close(lastPollDone);
+    return this.shutdown();
+  }
+
+  protected readConfig(): LitePullConfig {
+    const config = readOptions('DefaultLitePullConsumer', this.options, litePullRules, litePullAdvice);
+    checkStartPoint(this.options, config);
+    return config;
+  }
+
+  protected prepare({ autoCommit, consumeMaxSpan }: LitePullConfig): ConsumerTraits {
+    return {
+      consumeType: 'CONSUME_ACTIVELY',
+      orderly: false,
+      autoCommit,
+      pullSize: PULL_SIZE,
+      maxSpan: consumeMaxSpan,
+    };
+  }
+
+  protected createReader({ config, health }: Wiring<LitePullConfig>): PollService {
+    const service = (this.#service = new PollService(config, health));
+    this.defer(() => service.close(false));
+    return service;
+  }
+
+  protected consumeDirectly(): Promise<never> {
+    return Promise.reject(new IllegalStateError('A lite pull consumer has no listener to call.'));
+  }
+
+  #owned(): OwnedQueue[] {
+    return [...(this.running?.rebalance.owned.values() ?? [])].filter((owned) => owned.processQueue);
+  }
+
+  /** Nothing if the queue has been left or moved since: its messages are then delivered again. */
+  #ownerOf(queue: ProcessQueue): OwnedQueue[] {
+    const owned = this.running?.rebalance.owned.get(queue.key);
+    return owned?.processQueue === queue ? [owned] : [];
+  }
+
+  #requireOwned(queue: MessageQueue): OwnedQueue {
+    const owned = this.running?.rebalance.owned.get(queueKey(queue));
+    if (owned?.processQueue) return owned;
+    const keys = this.assignment().map(queueKey);
+    const more = keys.length > MAX_QUEUES_NAMED ? ` and ${keys.length - MAX_QUEUES_NAMED} more` : '';
+    const list = keys.slice(0, MAX_QUEUES_NAMED).join(', ') || 'none';
+    throw new RocketMQError(
+      'QUEUE_NOT_OWNED',
+      `This consumer does not own ${queueKey(queue)}. It owns ${list}${more}.`,
+    );
+  }
+
+  /** Checks a queue, and makes sure that its broker's address is known. */
+  async #locate(given: MessageQueue): Promise<MessageQueue> {
+    const queue = queueRule(given, 'The queue');
+    const { routes } = this.requireRunning('find a queue').parts.instance;
+    if (routes.addressesOf(queue.brokerName).length === 0) await routes.require(queue.topic);
+    return queue;
+  }
+}
+
+function mixedModes(): IllegalStateError {
+  return new IllegalStateError(
+    'subscribe() and assign() cannot be mixed: either the group shares the queues out, or you do.',
+  );
+}

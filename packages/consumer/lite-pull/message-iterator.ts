@@ -1,0 +1,31 @@
+import type { MessageExt } from '../../protocol/message-ext';
+import type { PollService } from './poll-service';
+
+const DONE: IteratorReturnResult<undefined> = { done: true, value: undefined };
+
+/** Takes one message per step and reads nothing ahead, so leaving the loop strands nothing. */
+export function iterate(service: PollService): AsyncIterableIterator<MessageExt, undefined> {
+  // Not a generator: that costs more promises per message, and cannot be ended while it waits.
+  const ended = new AbortController();
+  let open = true;
+  const later = async (): Promise<IteratorResult<MessageExt, undefined>> => {
+    const value = await service.takeLater(ended.signal);
+    return value ? { done: false, value } : DONE;
+  };
+  return {
+    next() {
+      if (!open) return Promise.resolve(DONE);
+      const value = service.takeNow();
+      return value ? Promise.resolve({ done: false, value }) : later();
+    },
+    return() {
+      if (open) service.iterationEnded();
+      open = false;
+      ended.abort();
+      return Promise.resolve(DONE);
+    },
+    [Symbol.asyncIterator]() {
+      return this;
+    },
+  };
+}

@@ -1,0 +1,53 @@
+import { SerialTask } from '../../client/serial-task';
+import { type MessageQueue, queueKey } from '../../protocol/message-queue';
+import { TimeoutError, toRocketMQError } from '../../remoting/errors';
+import { integer } from '../../remoting/options';
+import { within } from '../../remoting/time';
+import type { OffsetStore, QueueOffset } from './offset-store';
+
+const STORE_TIMEOUT_MS = 30_000;
+
+/** Stands between a consumer and a store that is not the broker's: it checks answers, and gathers writes into one at a time. */
+export class CheckedOffsetStore implements Required<OffsetStore> {
+  readonly #store: OffsetStore;
+  readonly #pending = new Map<string, QueueOffset>();
+  readonly #flush = new SerialTask(async () => {
+    const offsets = [...this.#pending.values()];
+    this.#pending.clear();
+    await this.#store.write(offsets);
+  });
+
+  constructor(store: OffsetStore) {
+    this.#store = store;
+  }
+
+  open(owner: Parameters<Required<OffsetStore>['open']>[0]): Promise<void> {
+    return this.#call('open', () => this.#store.open?.(owner));
+  }
+
+  async read(queue: MessageQueue): Promise<number | undefined> {
+    const offset: unknown = await this.#call('read', () => this.#store.read(queue));
+    // Databases give null for no row.
+    if (offset === undefined || offset === null) return undefined;
+    return integer(0)(offset, `The offset that offsetStore.read gave for ${queueKey(queue)}`);
+  }
+
+  write(offsets: readonly QueueOffset[]): Promise<void> {
+    for (const entry of offsets) this.#pending.set(queueKey(entry.queue), entry);
+    return this.#call('write', () => this.#flush.run());
+  }
+
+  close(): Promise<void> {
+    return this.#call('close', () => this.#store.close?.());
+  }
+
+  async #call<T>(method: string, call: () => T | Promise<T>): Promise<T> {
+    const result = Promise.resolve().then(call);
+    if (!(await within(STORE_TIMEOUT_MS, result))) {
+      throw new TimeoutError(`offsetStore.${method} did not finish within ${STORE_TIMEOUT_MS} ms.`);
+    }
+    return result.catch((error: unknown) => {
+      throw toRocketMQError(error, 'OFFSET_STORE_FAILED', `offsetStore.${method} failed`);
+    });
+  }
+}

@@ -1,0 +1,110 @@
+import { fanOut } from '../../client/fan-out';
+import type { MQClientInstance } from '../../client/mq-client-instance';
+import type { MessageQueue } from '../../protocol/message-queue';
+import { isRetryTopic } from '../../protocol/names';
+import { ConnectionError, quote } from '../../remoting/errors';
+import { now, sleep } from '../../remoting/time';
+import type { ConsumerConfig } from '../consumer-options';
+import type { OffsetStore, QueueOffset } from './offset-store';
+import { RemoteBrokerOffsetStore } from './remote-broker-offset-store';
+
+/** How long a peer that has begun to store the group's start offsets may take to finish. */
+const PEER_WAIT_MS = 3000;
+
+/**
+ * Decides where queues start.
+ *
+ * `consumeFromWhere` applies once per group and topic: the first member stores a start offset for every queue. From
+ * then on a queue with no offset is one that was added later, and is read from its beginning, so nothing is lost.
+ */
+export class StartOffsets {
+  readonly #instance: MQClientInstance;
+  readonly #config: ConsumerConfig;
+  readonly #store: OffsetStore;
+  readonly #signal: AbortSignal;
+  readonly #settled = new Set<string>();
+  /** Brokers that run 4.x. */
+  readonly #inexact = new Set<string>();
+
+  constructor(instance: MQClientInstance, config: ConsumerConfig, store: OffsetStore, signal: AbortSignal) {
+    this.#instance = instance;
+    this.#config = config;
+    this.#store = store;
+    this.#signal = signal;
+  }
+
+  /** Runs before a topic's first rebalance, over all its queues. One with none yet will be read from its beginning. */
+  async settle(topic: string, queues: readonly MessageQueue[]): Promise<void> {
+    if (this.#settled.has(topic) || isRetryTopic(topic)) return;
+    if (queues.length > 0) await this.#settle(topic, queues);
+    this.#settled.add(topic);
+  }
+
+  /** Where `consumeFromWhere` puts a queue that has no offset. */
+  async candidate(queue: MessageQueue): Promise<number> {
+    const { consumerGroup, consumeFromWhere, consumeTimestamp, messageModel } = this.#config;
+    const { queues } = this.#instance;
+    if (consumeFromWhere === 'CONSUME_FROM_FIRST_OFFSET') return 0;
+    if (consumeFromWhere === 'CONSUME_FROM_TIMESTAMP') return queues.offsetAt(consumerGroup, queue, consumeTimestamp);
+    const maxOffset = await queues.maxOffset(queue);
+    if (consumeFromWhere === 'CONSUME_FROM_MAX_OFFSET' || messageModel === 'BROADCASTING') return maxOffset;
+    // As in Java, a young queue's backlog is delivered.
+    return (await queues.committed(consumerGroup, queue, true)).offset ?? maxOffset;
+  }
+
+  async #settle(topic: string, queues: readonly MessageQueue[]): Promise<void> {
+    // A broker that cannot be asked can neither be given offsets nor show that there is no history.
+    const failure = this.#failureAmong(queues);
+    const reachable = failure ? queues.filter(({ brokerName }) => this.#isJoined(brokerName)) : queues;
+    const unset = await this.#withoutOffset(reachable);
+    if (unset.length === 0 && reachable.length > 0) return;
+
+    // Candidates first, history second: a peer whose start() has resolved has history, and we then overwrite nothing.
+    const candidates = await fanOut(unset, async (queue) => ({ queue, offset: await this.candidate(queue) }));
+    const history = unset.length < reachable.length || (await this.#hasHistory(topic, reachable));
+    if (history) return this.#awaitPeer(candidates);
+    if (failure) throw failure;
+    await this.#store.write(candidates);
+  }
+
+  #isJoined(brokerName: string): boolean {
+    return this.#instance.heartbeats.joinedAddress(brokerName) !== undefined;
+  }
+
+  #failureAmong(queues: readonly MessageQueue[]): Error | undefined {
+    const down = queues.find(({ brokerName }) => !this.#isJoined(brokerName));
+    return (
+      down &&
+      (this.#instance.heartbeats.failure(down.brokerName) ??
+        new ConnectionError(`Not yet connected to ${quote(down.brokerName)}.`))
+    );
+  }
+
+  /** On 4.x a stored 0 looks like no offset, and counts as none. */
+  async #withoutOffset(queues: readonly MessageQueue[]): Promise<MessageQueue[]> {
+    const stored = await fanOut(queues, async (queue) => {
+      if (!(this.#store instanceof RemoteBrokerOffsetStore)) return (await this.#store.read(queue)) !== undefined;
+      const { offset, exact } = await this.#instance.queues.committed(this.#config.consumerGroup, queue);
+      if (!exact) this.#inexact.add(queue.brokerName);
+      return offset !== undefined && (exact || offset > 0);
+    });
+    return queues.filter((_, index) => !stored[index]);
+  }
+
+  async #hasHistory(topic: string, queues: readonly MessageQueue[]): Promise<boolean> {
+    if ((await this.#withoutOffset(queues)).length < queues.length) return true;
+    const brokers = new Set(queues.map((queue) => queue.brokerName).filter((name) => this.#inexact.has(name)));
+    const listed = await fanOut(brokers, (name) => this.#instance.groups.progress(name, this.#config.consumerGroup));
+    return listed.flat().some(({ queue }) => queue.topic === topic);
+  }
+
+  /** Only a queue whose start would not be 0 anyway is worth waiting for. */
+  async #awaitPeer(candidates: readonly QueueOffset[]): Promise<void> {
+    if (this.#config.messageModel === 'BROADCASTING') return;
+    let awaited = candidates.filter(({ offset }) => offset > 0).map(({ queue }) => queue);
+    for (const deadline = now() + PEER_WAIT_MS; awaited.length > 0 && now() < deadline && !this.#signal.aborted;) {
+      await sleep(100, this.#signal);
+      awaited = await this.#withoutOffset(awaited);
+    }
+  }
+}

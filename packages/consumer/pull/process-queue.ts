@@ -1,0 +1,252 @@
+import { setMaxListeners } from 'node:events';
+import { MessageFlag } from '../../protocol/codes';
+import { loadCodec } from '../../protocol/compression';
+import { MessageExt } from '../../protocol/message-ext';
+import { type MessageQueue, queueKey } from '../../protocol/message-queue';
+import type { RecordSource } from '../../protocol/record-set';
+import { sleep } from '../../remoting/time';
+import { OffsetTracker } from '../offsets/offset-tracker';
+import { Batch } from './batch';
+import type { Account, Budget } from './budget';
+import type { QueueGate } from './queue-gate';
+
+/** What the queues of one consumer share. */
+export interface ProcessQueueHost {
+  readonly budget: Budget;
+  readonly maxMessageBytes: number;
+  /** How many messages may finish behind an unfinished one before the queue waits for it. */
+  readonly maxSpan: number;
+  /** Whether a message gets past the filter hooks. It must not throw. */
+  readonly wants: (message: MessageExt) => boolean;
+  /** `take` may give something again. */
+  readonly onReady: (queue: ProcessQueue) => void;
+  /** Puts a message whose body cannot be inflated somewhere safe, and then calls `onSafe`. */
+  readonly onUndecodable: (queue: ProcessQueue, message: MessageExt, error: unknown, onSafe: () => void) => void;
+}
+
+/**
+ * The buffered and unfinished messages of one queue, from one starting offset on. A seek or reset makes a new one, so
+ * a late reply or result can move nothing.
+ *
+ * Replies stay as bytes until `take`, so that waiting messages cost the garbage collector nothing.
+ */
+export class ProcessQueue {
+  readonly queue: MessageQueue;
+  readonly key: string;
+  readonly gate: QueueGate;
+  /** Shared with the pull loop, which sets `onTurn`. It is also called when this queue frees bytes. */
+  readonly account: Account = { bytes: 0, onTurn: () => undefined };
+  /** Messages buffered and not yet taken. */
+  waiting = 0;
+  /** True from `stop` on. */
+  stopped = false;
+  /** True from `abort` on. */
+  aborted = false;
+  readonly #host: ProcessQueueHost;
+  readonly #source: RecordSource;
+  readonly #tracker: OffsetTracker;
+  readonly #stopping = new AbortController();
+  readonly #batches: Batch[] = [];
+  /** Taken before, to be taken again first. */
+  readonly #returned: MessageExt[] = [];
+  /** Offsets of undecodable messages that are not yet safe. No commit passes one. */
+  readonly #pins: number[] = [];
+  #takenEnd: number;
+  #spanFull = false;
+  #heldBytes = 0;
+  #inflatedBytes = 0;
+
+  constructor(host: ProcessQueueHost, source: RecordSource, gate: QueueGate, offset: number) {
+    this.queue = source.queue;
+    this.key = queueKey(source.queue);
+    this.gate = gate;
+    this.#host = host;
+    this.#source = source;
+    this.#tracker = new OffsetTracker(offset);
+    this.#takenEnd = offset;
+    setMaxListeners(0, this.#stopping.signal);
+  }
+
+  /** The queue that a message was taken from. */
+  static of(message: MessageExt): ProcessQueue | undefined {
+    const records = MessageExt.recordsOf(message);
+    return records instanceof Batch ? records.owner : undefined;
+  }
+
+  /** Fires at `stop`. */
+  get stopping(): AbortSignal {
+    return this.#stopping.signal;
+  }
+
+  /** The next offset to pull. */
+  get cursor(): number {
+    return this.#tracker.cursor;
+  }
+
+  /** No unfinished message is below this offset. */
+  get committable(): number {
+    return Math.min(this.#tracker.committable, this.#pins[0] ?? Infinity);
+  }
+
+  /** Whether a message that was taken is still unfinished. */
+  get hasUnfinished(): boolean {
+    return this.committable < this.#takenEnd;
+  }
+
+  /** Whether nothing more is handed out until the oldest unfinished message finishes. */
+  get blockedByUnfinished(): boolean {
+    return this.#spanFull;
+  }
+
+  readonly wake = (): void => {
+    if (!this.stopped) this.#host.onReady(this);
+  };
+
+  /** Adds a reply that covers the cursor up to `nextOffset`. If it is broken, this throws and nothing changes. */
+  accept(records: Buffer, nextOffset: number): void {
+    const batch = records.length > 0 && new Batch(this, records, this.#source, this.cursor, nextOffset);
+    if (!batch || batch.unreleased === 0) return this.#tracker.skip(nextOffset);
+    batch.from = this.#tracker.open(nextOffset);
+    this.#batches.push(batch);
+    this.waiting += batch.unreleased;
+    this.#charge(batch.bytes);
+    this.wake();
+  }
+
+  /** The next message in offset order. After undefined, `onReady` says when to ask again. */
+  take(): MessageExt | undefined {
+    if (this.#returned.length > 0) return this.#returned.shift();
+    for (let batch; (batch = this.#batches[0]) && !this.#isSpanFull();) {
+      const index = batch.next;
+      const sysFlag = batch.reader.sysFlag(batch.positions[index] ?? 0);
+      const compressed = (sysFlag & MessageFlag.COMPRESSED) !== 0;
+      if (compressed && !this.#canInflate(sysFlag)) break;
+      if (++batch.next === batch.positions.length) this.#batches.shift();
+      this.waiting--;
+      this.#takenEnd = batch.endOf(index);
+      const message = compressed ? this.#inflate(batch, index) : new MessageExt(batch, index);
+      if (!message) continue;
+      if (this.#host.wants(message)) return message;
+      this.complete(message);
+    }
+    return undefined;
+  }
+
+  /** Has a taken message taken again, in offset order among others that were put back. */
+  putBack(message: MessageExt): void {
+    if (this.stopped) return;
+    const after = this.#returned.findLastIndex((other) => other.queueOffset < message.queueOffset);
+    this.#returned.splice(after + 1, 0, message);
+  }
+
+  /** `finish` and `release` together. */
+  complete(message: MessageExt): void {
+    this.finish(message);
+    this.release(message);
+  }
+
+  /** Lets the committed offset pass a message. */
+  finish(message: MessageExt): void {
+    if (this.aborted) return;
+    const batch = MessageExt.recordsOf(message) as Batch;
+    const index = MessageExt.indexOf(message);
+    this.#tracker.finish(batch.startOf(index), batch.endOf(index));
+    if (this.#spanFull && !this.#isSpanFull()) this.wake();
+  }
+
+  /** Lets the committed offset pass everything taken so far. */
+  finishTaken(): void {
+    if (this.aborted) return;
+    this.#tracker.finishThrough(this.#takenEnd);
+    if (this.#spanFull && !this.#isSpanFull()) this.wake();
+  }
+
+  /** Stops charging for a message. Call it once per message. */
+  release(message: MessageExt): void {
+    if (this.aborted) return;
+    const batch = MessageExt.recordsOf(message) as Batch;
+    const inflated = batch.inflatedBytes?.[MessageExt.indexOf(message)] ?? 0;
+    if (inflated > 0) this.#chargeInflated(-inflated);
+    if (--batch.unreleased > 0) return;
+    this.#charge(-batch.bytes);
+    this.account.onTurn();
+  }
+
+  /** Drops untouched replies, newest first, until at most `keepBytes` are held. True if the cursor moved back. */
+  shed(keepBytes: number): boolean {
+    const cursor = this.cursor;
+    for (let batch; this.#heldBytes > keepBytes && (batch = this.#batches.at(-1)) && batch.next === 0;) {
+      // Its only reply stays, or a queue whose replies are larger than its share would never get anywhere.
+      if (keepBytes > 0 && this.#batches.length === 1) break;
+      this.#batches.pop();
+      this.waiting -= batch.unreleased;
+      this.#tracker.rewind(batch.from);
+      this.#charge(-batch.bytes);
+    }
+    return this.cursor !== cursor;
+  }
+
+  /** Ends pulls and dispatch. Messages already taken may still finish. */
+  stop(): void {
+    if (this.stopped) return;
+    this.stopped = true;
+    this.shed(0);
+    this.#batches.length = this.#returned.length = this.waiting = 0;
+    this.#stopping.abort();
+  }
+
+  /** As `stop`, and nothing finishes any more. */
+  abort(): void {
+    this.stop();
+    this.aborted = true;
+    this.#chargeInflated(-this.#inflatedBytes);
+    this.#charge(-this.#heldBytes);
+  }
+
+  #isSpanFull(): boolean {
+    const behindPin = this.#pins.length > 0 ? this.#takenEnd - (this.#pins[0] ?? 0) : 0;
+    return (this.#spanFull = Math.max(this.#tracker.finishedAhead, behindPin) >= this.#host.maxSpan);
+  }
+
+  #canInflate(sysFlag: number): boolean {
+    const loading = loadCodec(sysFlag);
+    // A codec that fails to load is no reason to give up on a message: `wake` tries again.
+    loading?.then(this.wake, () => sleep(1000, this.stopping).then(this.wake));
+    return !loading && this.#host.budget.mayInflate(this.wake);
+  }
+
+  #inflate(batch: Batch, index: number): MessageExt | undefined {
+    try {
+      const message = MessageExt.decode(batch, index, this.#host.maxMessageBytes);
+      (batch.inflatedBytes ??= [])[index] = message.body.length;
+      this.#chargeInflated(message.body.length);
+      return message;
+    } catch (error) {
+      this.#setAside(new MessageExt(batch, index), error);
+      return undefined;
+    }
+  }
+
+  #setAside(message: MessageExt, error: unknown): void {
+    this.#pins.push(message.queueOffset);
+    this.finish(message);
+    this.#host.onUndecodable(this, message, error, () => {
+      if (this.aborted) return;
+      this.#pins.splice(this.#pins.indexOf(message.queueOffset), 1);
+      this.release(message);
+      this.wake();
+    });
+  }
+
+  #charge(bytes: number): void {
+    this.#heldBytes += bytes;
+    this.#host.budget.charge(this.account, bytes);
+    if (bytes < 0) this.#host.budget.serveLine();
+  }
+
+  #chargeInflated(bytes: number): void {
+    this.#inflatedBytes += bytes;
+    this.#host.budget.chargeInflated(this.account, bytes);
+    if (bytes < 0) this.#host.budget.serveLine();
+  }
+}

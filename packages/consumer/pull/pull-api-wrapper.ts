@@ -1,0 +1,75 @@
+import { isRefusal } from '../../client/errors';
+import type { MQClientInstance } from '../../client/mq-client-instance';
+import { ResponseCode } from '../../protocol/codes';
+import type { MessageSelector } from '../../protocol/selector';
+import type { ConsumerConfig } from '../consumer-options';
+import type { Subscriptions } from '../subscriptions';
+import type { Budget } from './budget';
+import type { ProcessQueue } from './process-queue';
+import { PullLoop, type PullLoopOptions } from './pull-loop';
+import { PullWindow } from './pull-window';
+import { Stride } from './stride';
+
+const UNKNOWN_SUBSCRIPTION = [
+  ResponseCode.SUBSCRIPTION_NOT_EXIST,
+  ResponseCode.SUBSCRIPTION_NOT_LATEST,
+  ResponseCode.FILTER_DATA_NOT_EXIST,
+  ResponseCode.FILTER_DATA_NOT_LATEST,
+];
+
+export interface PullerOptions {
+  readonly instance: MQClientInstance;
+  readonly config: ConsumerConfig;
+  readonly subscriptions: Subscriptions;
+  readonly budget: Budget;
+  readonly pullSize: number;
+}
+
+export type PullHandlers = Pick<PullLoopOptions, 'onJump' | 'onExpired' | 'onUnanswered' | 'onFailure' | 'onRecovery'>;
+
+/** Connects a consumer's pull loops to its brokers, and holds what they share. */
+export class PullAPIWrapper {
+  /** How many messages may wait per queue. A poll that wants more raises it. */
+  threshold: number;
+  readonly #options: PullerOptions;
+  /** By address, since the brokers behind a proxy share one connection. */
+  readonly #windows = new Map<string, PullWindow>();
+
+  constructor(options: PullerOptions) {
+    this.#options = options;
+    this.threshold = options.config.pullThresholdForQueue;
+  }
+
+  createLoop(queue: ProcessQueue, selector: MessageSelector, handlers: PullHandlers): PullLoop {
+    const { instance, config, subscriptions, budget, pullSize } = this.#options;
+    const { consumerGroup, requestTimeoutMs } = config;
+    const inline = config.postSubscriptionWhenPull || subscriptions.assigned !== undefined;
+    const address = instance.routes.addressesOf(queue.queue.brokerName)[0] ?? '';
+    const window = this.#windows.get(address) ?? new PullWindow();
+    this.#windows.set(address, window);
+    return new PullLoop({
+      ...handlers,
+      queue,
+      budget,
+      window,
+      stride: new Stride(pullSize, selector.expression !== '*'),
+      threshold: () => this.threshold,
+      pull: ({ offset, maxMessages, holdMs, brokerId, timeoutMs }) =>
+        instance.queues.pull({
+          consumerGroup,
+          queue: queue.queue,
+          offset,
+          maxMessages,
+          holdMs,
+          selector,
+          subVersion: inline ? undefined : subscriptions.version,
+          brokerId,
+          timeoutMs: Math.min(timeoutMs ?? requestTimeoutMs, requestTimeoutMs),
+        }),
+      onFailure: (error) => {
+        if (isRefusal(error, ...UNKNOWN_SUBSCRIPTION)) void instance.heartbeats.send();
+        else handlers.onFailure(error);
+      },
+    });
+  }
+}

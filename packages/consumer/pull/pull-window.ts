@@ -1,0 +1,46 @@
+/** Pulls in flight that keep a broker on the same host busy. */
+const BASE_SIZE = 64;
+/** More for each millisecond of round trip: about what one core can consume in that time. */
+const SIZE_PER_MS = 24;
+/** Replies this much later than the fastest are queueing somewhere, in front of heartbeats and commits. */
+const QUEUEING_MS = 100;
+const MIN_TIMEOUT_MS = 300;
+
+/** How many pulls a consumer keeps in flight to one broker. It grows with the round trip and shrinks under strain. */
+export class PullWindow {
+  /** Queues that have a backlog pull in flight. */
+  users = 0;
+  #size = 8;
+  /** Lowered by a lost reply, and raised again only slowly: a proxy drops replies when too many are waiting. */
+  #ceiling = Infinity;
+  #fastestMs = Infinity;
+  #usualMs = 0;
+  #cutAt = 0;
+
+  /** How many one queue may have in flight. */
+  get depth(): number {
+    return Math.max(1, this.#size / Math.max(1, this.users));
+  }
+
+  /** How long to wait for a pull among several, which is simply sent again if it is late. */
+  get timeoutMs(): number {
+    return MIN_TIMEOUT_MS + 4 * this.#usualMs;
+  }
+
+  answered(elapsedMs: number): void {
+    this.#fastestMs = Math.min(this.#fastestMs, elapsedMs);
+    this.#usualMs += (elapsedMs - this.#usualMs) / (elapsedMs > this.#usualMs ? 2 : 32);
+    this.#ceiling += 1 / 512;
+    const limit = Math.min(this.#ceiling, BASE_SIZE + SIZE_PER_MS * this.#fastestMs);
+    const step = elapsedMs > 2 * this.#fastestMs + QUEUEING_MS ? -0.5 : 1;
+    this.#size = Math.max(1, Math.min(limit, this.#size + step));
+  }
+
+  /** A pull that was sent at `sentAt` timed out or was refused as too much. */
+  strained(sentAt: number, at: number): void {
+    // Pulls sent before the last cut belong to the same overload.
+    if (sentAt < this.#cutAt) return;
+    this.#cutAt = at;
+    this.#ceiling = this.#size = Math.max(1, this.#size / 2);
+  }
+}

@@ -1,0 +1,255 @@
+import { setImmediate } from 'node:timers';
+import { MessageExt } from '../../protocol/message-ext';
+import { RocketMQError } from '../../remoting/errors';
+import { now } from '../../remoting/time';
+import { describeThrown, type Health } from '../health';
+import type { Pauses } from '../pauses';
+import type { ProcessQueue } from '../pull/process-queue';
+import type { QueueReader } from '../queue-reader';
+import type { DeadLetterReason, SendBack } from '../send-back';
+import { TimeSlice } from '../time-slice';
+import { type Lane, Lanes } from './lanes';
+import { asksForRetry, type MessageBatch, type MessageListener } from './listener';
+import { ListenerCall, type Settler } from './listener-call';
+import type { PushConfig } from './push-options';
+
+export interface ConsumeServiceOptions {
+  readonly config: PushConfig;
+  readonly health: Health;
+  readonly sendBack: SendBack;
+  readonly pauses: Pauses;
+  /** The user's listener, with hooks around it. */
+  readonly listener: MessageListener;
+}
+
+/** Runs one listener call after another for as long as there is work, so a message costs no task of its own. */
+export interface Worker {
+  lane: Lane;
+  queue: ProcessQueue;
+  messages: MessageBatch;
+  call: ListenerCall;
+  startedAt: number;
+  /** Its call has timed out or been aborted. */
+  interrupted: boolean;
+  /** Its place has been given to another worker, and it ends with its call. */
+  abandoned: boolean;
+}
+
+/** Feeds buffered messages to the listener, and settles them. Subclasses say what a failure and a hung call mean. */
+export abstract class ConsumeMessageService implements QueueReader, Settler {
+  protected readonly options: ConsumeServiceOptions;
+  readonly #lanes: Lanes;
+  readonly #maxRetries: number;
+  readonly #workers = new Set<Worker>();
+  readonly #slice = new TimeSlice();
+  #abandoned = 0;
+  #scheduled = false;
+
+  constructor(options: ConsumeServiceOptions, defaultMaxRetries: number) {
+    const { consumeConcurrency, consumeOrderly, maxReconsumeTimes } = options.config;
+    this.options = options;
+    this.#lanes = new Lanes(consumeConcurrency, consumeOrderly);
+    this.#maxRetries = maxReconsumeTimes < 0 ? defaultMaxRetries : maxReconsumeTimes;
+  }
+
+  /** Has a message that has attempts left delivered again. */
+  protected abstract redeliver(queue: ProcessQueue, message: MessageExt, delayMs: number | undefined): Promise<void>;
+  /** Deals with a call that has timed out or whose queue was aborted. Its signal is about to fire. */
+  protected abstract giveUpOn(worker: Worker, reason: RocketMQError): void;
+
+  /** False while as many calls as may run at once have been given up on and have still not returned. */
+  get responsive(): boolean {
+    return this.#abandoned < this.options.config.consumeConcurrency;
+  }
+
+  /** Whether a message has had all its attempts. */
+  isExhausted(message: MessageExt): boolean {
+    return message.reconsumeTimes >= this.#maxRetries;
+  }
+
+  wake(queue: ProcessQueue): void {
+    this.#lanes.offer(queue);
+    this.#schedule();
+  }
+
+  gained(): undefined {
+    return undefined;
+  }
+
+  lost(): void {
+    // `aborted` has ended its calls.
+  }
+
+  drain(queue: ProcessQueue): Promise<void> {
+    return queue.gate.idle();
+  }
+
+  aborted(queue: ProcessQueue): void {
+    for (const worker of [...this.#workers]) {
+      if (worker.queue !== queue) continue;
+      ListenerCall.close(worker.call);
+      this.#interrupt(worker, new RocketMQError('CONSUME_ABORTED', `${queue.key} was given up or moved.`));
+    }
+  }
+
+  tick(at: number): void {
+    const { config, health } = this.options;
+    this.#lanes.sweep();
+    for (const worker of [...this.#workers]) {
+      if (worker.interrupted || at - worker.startedAt < config.consumeTimeoutMs) continue;
+      const message = `A listener of ${worker.queue.key} ran for over consumeTimeoutMs (${config.consumeTimeoutMs} ms).`;
+      const error = new RocketMQError('CONSUME_TIMEOUT', message, { retriable: true });
+      health.fault(worker.queue.queue.topic, error);
+      this.#interrupt(worker, error);
+    }
+    if (this.responsive) return health.clear('listeners');
+    const message = `${this.#abandoned} listener calls have ignored their signal and never returned, so no more are made.`;
+    health.raise('listeners', '', new RocketMQError('STALLED', message));
+  }
+
+  consumed(queue: ProcessQueue, message: MessageExt): void {
+    this.options.health.counters.consumed++;
+    queue.complete(message);
+  }
+
+  retry(queue: ProcessQueue, message: MessageExt, delayMs: number | undefined): void {
+    const { counters } = this.options.health;
+    counters.failed++;
+    if (this.isExhausted(message)) return void this.bury(queue, message, 'retries exhausted');
+    counters.retried++;
+    void this.redeliver(queue, message, delayMs);
+  }
+
+  deadLetter(queue: ProcessQueue, message: MessageExt): void {
+    this.options.health.counters.failed++;
+    void this.bury(queue, message, 'rejected');
+  }
+
+  protected bury(queue: ProcessQueue, message: MessageExt, reason: DeadLetterReason): Promise<void> {
+    return this.options.sendBack.deadLetter(queue, message, reason, () => queue.complete(message));
+  }
+
+  /** Delivers a message again from the buffer. Until then the offset stays at it. */
+  protected redeliverLocally(queue: ProcessQueue, message: MessageExt): void {
+    MessageExt.countLocalRetry(message);
+    queue.putBack(message);
+    queue.wake();
+  }
+
+  /** Retries whatever a call has not settled. */
+  protected fail({ call, queue }: Worker, error: unknown): void {
+    const messages = [...ListenerCall.close(call)];
+    const [first] = messages;
+    if (!first) return;
+    const { health } = this.options;
+    for (const message of messages) this.retry(queue, message, undefined);
+    if (error !== undefined) {
+      const fields = { topic: first.topic, msgId: first.msgId, ...describeThrown(error) };
+      health.warn(`listener ${first.topic}`, fields, 'A listener failed. The consumeFailed event has the error.');
+    }
+    health.emit('consumeFailed', { messages, error });
+  }
+
+  /** Stops waiting for a worker's call, and lets another worker take its place. */
+  protected abandon(worker: Worker): void {
+    worker.abandoned = true;
+    this.#abandoned++;
+    this.#workers.delete(worker);
+    this.#vacate(worker);
+    this.#schedule();
+  }
+
+  #interrupt(worker: Worker, reason: RocketMQError): void {
+    if (worker.interrupted) return;
+    worker.interrupted = true;
+    this.giveUpOn(worker, reason);
+    ListenerCall.abort(worker.call, reason);
+  }
+
+  /** Waits for the end of this turn of the event loop, so that one start of the workers serves all its replies. */
+  #schedule(): void {
+    if (this.#scheduled || !this.#lanes.anyListed) return;
+    this.#scheduled = true;
+    setImmediate(this.#startWorkers);
+  }
+
+  readonly #startWorkers = (): void => {
+    this.#scheduled = false;
+    this.#slice.begin();
+    while (this.#workers.size < this.options.config.consumeConcurrency) {
+      const worker = this.#assign(undefined);
+      if (!worker) return;
+      void this.#work(worker);
+    }
+  };
+
+  async #work(worker: Worker): Promise<void> {
+    const { listener } = this.options;
+    this.#workers.add(worker);
+    do {
+      let result: unknown;
+      let error: unknown;
+      try {
+        // A copy, as listeners sort and shift what they are given.
+        result = listener(worker.messages.slice() as MessageBatch, worker.call);
+        if (typeof result === 'object' && result !== null) result = await (result as Promise<unknown>);
+      } catch (thrown) {
+        error = thrown ?? new RocketMQError('LISTENER_FAILED', 'The listener threw nothing.');
+      }
+      if (worker.abandoned) {
+        this.#abandoned--;
+        return this.#schedule();
+      }
+      // A listener that returns because its signal fired has not done the work.
+      if (worker.interrupted) this.fail(worker, worker.call.signal.reason);
+      else if (error !== undefined || asksForRetry(result)) this.fail(worker, error);
+      else for (const message of ListenerCall.close(worker.call)) this.consumed(worker.queue, message);
+      this.#vacate(worker);
+    } while (this.#assign(worker));
+    this.#workers.delete(worker);
+  }
+
+  #vacate({ lane, queue }: Worker): void {
+    lane.running--;
+    queue.gate.leave();
+    this.#lanes.list(lane);
+  }
+
+  /** Gives a worker, or a new one, its next call. */
+  #assign(worker: Worker | undefined): Worker | undefined {
+    const startedAt = now();
+    if (this.#slice.isOver(startedAt)) return void this.#schedule();
+    for (let lane; this.responsive && (lane = this.#lanes.next(startedAt)); this.#lanes.unlistLast()) {
+      const messages = this.#takeBatch(lane);
+      if (!messages) continue;
+      const { queue } = lane;
+      const call = new ListenerCall(queue, this, messages);
+      lane.running++;
+      queue.gate.enter();
+      if (!worker) return { lane, queue, messages, call, startedAt, interrupted: false, abandoned: false };
+      worker.lane = lane;
+      worker.queue = queue;
+      worker.messages = messages;
+      worker.call = call;
+      worker.startedAt = startedAt;
+      worker.interrupted = false;
+      return worker;
+    }
+    return undefined;
+  }
+
+  #takeBatch({ queue, isRetry }: Lane): MessageBatch | undefined {
+    const { config, pauses } = this.options;
+    const first = queue.take();
+    if (!first) return undefined;
+    if (isRetry && pauses.coversTopic(first.topic)) return void queue.putBack(first);
+    const messages: MessageBatch = [first];
+    for (let next; messages.length < config.consumeMessageBatchMaxSize && (next = queue.take()); messages.push(next)) {
+      // The retry queue mixes topics, and a batch holds one.
+      if (next.topic === first.topic) continue;
+      queue.putBack(next);
+      break;
+    }
+    return messages;
+  }
+}

@@ -1,0 +1,120 @@
+import { TraceDispatcher } from '../../producer/trace/trace-dispatcher';
+import type { ConsumeDirectlyBody } from '../../protocol/bodies';
+import { DELAY_LEVELS_MS } from '../../protocol/codes';
+import { MessageExt } from '../../protocol/message-ext';
+import { retryTopicOf } from '../../protocol/names';
+import type { SelectorInput } from '../../protocol/selector';
+import { IllegalStateError, InvalidArgumentError, quote } from '../../remoting/errors';
+import { callback, integer, readOptions, refuse } from '../../remoting/options';
+import { ConsumerImpl, type Wiring } from '../consumer-impl';
+import { checkStartPoint } from '../consumer-options';
+import type { ConsumerTraits } from '../consumer-parts';
+import { DEAD_LETTER } from '../send-back';
+import { consumeDirectly } from './consume-directly';
+import { ConsumeMessageConcurrentlyService } from './consume-message-concurrently-service';
+import { ConsumeMessageOrderlyService } from './consume-message-orderly-service';
+import type { ConsumeMessageService } from './consume-message-service';
+import { withAround, withHooks, withTrace } from './hooked-listener';
+import type { ConsumeMessageHook, MessageListener } from './listener';
+import { pushAdvice, type PushConfig, pushRules } from './push-options';
+
+const listenerRule = callback<MessageListener>();
+
+/** The push consumer behind its public face: its listeners, and the service that calls them. */
+export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
+  #defaultListener: MessageListener | undefined;
+  /** Kept after `unsubscribe`, since the topic's retries may still come. */
+  readonly #topicListeners = new Map<string, MessageListener>();
+  readonly #hooks: ConsumeMessageHook[] = [];
+  #service: ConsumeMessageService | undefined;
+
+  setListener(listener: MessageListener): void {
+    this.#defaultListener = listenerRule(listener, 'The listener');
+  }
+
+  addHook(hook: ConsumeMessageHook): void {
+    if (typeof (hook?.consumeMessageBefore ?? hook?.consumeMessageAfter) !== 'function') {
+      refuse('The consume hook', 'an object with consumeMessageBefore or consumeMessageAfter', hook);
+    }
+    this.#hooks.push(hook);
+  }
+
+  subscribeWith(topic: string, selector: SelectorInput | undefined, listener: MessageListener | undefined): void {
+    if (listener !== undefined) listenerRule(listener, 'The listener');
+    else if (this.#service && !this.#listenerOf(topic)) throw noListener(topic);
+    this.subscribe(topic, selector);
+    if (listener) this.#topicListeners.set(topic, listener);
+  }
+
+  async sendMessageBack(message: MessageExt, delayLevel: number): Promise<void> {
+    const { sendBack } = this.requireRunning('send a message back').parts;
+    if (!(message instanceof MessageExt)) refuse('The message', 'one that a consumer received', message);
+    integer(DEAD_LETTER, DELAY_LEVELS_MS.length)(delayLevel, 'delayLevel');
+    if (delayLevel !== DEAD_LETTER && this.config.messageModel === 'BROADCASTING') {
+      throw new IllegalStateError('A broadcast group reads no retry topic. Use context.retry(message).');
+    }
+    await sendBack.send(message, this.#service?.isExhausted(message) ? DEAD_LETTER : delayLevel);
+  }
+
+  protected override get responsive(): boolean {
+    return this.#service?.responsive ?? true;
+  }
+
+  protected readConfig(): PushConfig {
+    const config = readOptions('DefaultMQPushConsumer', this.options, pushRules, pushAdvice);
+    checkStartPoint(this.options, config);
+    return config;
+  }
+
+  protected prepare(config: PushConfig): ConsumerTraits {
+    const unheard = this.subscriptions.userTopics.find((topic) => !this.#listenerOf(topic));
+    if (unheard !== undefined) throw noListener(unheard);
+    if (config.messageModel === 'CLUSTERING') this.subscriptions.addRetryTopic(retryTopicOf(config.consumerGroup));
+    return {
+      consumeType: 'CONSUME_PASSIVELY',
+      orderly: config.consumeOrderly,
+      autoCommit: true,
+      pullSize: config.pullBatchSize,
+      maxSpan: config.consumeConcurrentlyMaxSpan,
+    };
+  }
+
+  protected createReader({ config, instance, health, sendBack }: Wiring<PushConfig>): ConsumeMessageService {
+    const { consumerGroup: group, aroundConsume, traceTopic, logger } = config;
+    let listener = withHooks(
+      aroundConsume ? withAround(this.#route, aroundConsume) : this.#route,
+      this.#hooks,
+      group,
+      health,
+    );
+    if (config.enableTrace) {
+      const trace = new TraceDispatcher({ instance, group, traceTopic, logger });
+      this.defer(() => trace.close());
+      listener = withTrace(listener, trace);
+    }
+    const Service = config.consumeOrderly ? ConsumeMessageOrderlyService : ConsumeMessageConcurrentlyService;
+    return (this.#service = new Service({ config, health, sendBack, pauses: this.pauses, listener }));
+  }
+
+  protected consumeDirectly(record: Buffer, brokerName: string): Promise<ConsumeDirectlyBody> {
+    const { namespace } = this.requireRunning('consume a message').parts.instance;
+    return consumeDirectly({ listener: this.#route, config: this.config, namespace }, record, brokerName);
+  }
+
+  #listenerOf(topic: string): MessageListener | undefined {
+    return (this.#topicListeners.size > 0 ? this.#topicListeners.get(topic) : undefined) ?? this.#defaultListener;
+  }
+
+  readonly #route: MessageListener = (messages, context) => {
+    const listener = this.#listenerOf(messages[0].topic);
+    // A retry of a topic that only an earlier version of the program had. Failing keeps the message.
+    if (!listener) throw noListener(messages[0].topic);
+    return listener(messages, context);
+  };
+}
+
+function noListener(topic: string): InvalidArgumentError {
+  return new InvalidArgumentError(
+    `There is no listener for the topic ${quote(topic)}. Call registerMessageListener(), or pass one to subscribe().`,
+  );
+}

@@ -1,0 +1,69 @@
+import type { TraceDispatcher } from '../../producer/trace/trace-dispatcher';
+import { IllegalStateError } from '../../remoting/errors';
+import { describeThrown, type Health } from '../health';
+import {
+  type AroundConsume,
+  asksForRetry,
+  type ConsumeHookContext,
+  type ConsumeMessageHook,
+  type MessageListener,
+} from './listener';
+
+/** Puts the user's wrapper around a listener. The listener's own outcome decides, so a wrapper cannot lose a failure. */
+export function withAround(listener: MessageListener, around: AroundConsume): MessageListener {
+  return async (messages, context) => {
+    let outcome: Promise<unknown> | undefined;
+    await around(messages, () => {
+      outcome = new Promise((resolve) => resolve(listener(messages, context)));
+      // It is awaited below, but perhaps not by the wrapper.
+      outcome.catch(() => undefined);
+      return outcome;
+    });
+    if (!outcome) throw new IllegalStateError('aroundConsume returned without calling next().');
+    return outcome;
+  };
+}
+
+/** Calls hooks, which may be added later, before and after a listener. */
+export function withHooks(
+  listener: MessageListener,
+  hooks: readonly ConsumeMessageHook[],
+  consumerGroup: string,
+  health: Health,
+): MessageListener {
+  const complain = (error: unknown): void =>
+    health.warn('consume hook', describeThrown(error), 'A consume hook threw.');
+  const notify = (moment: keyof ConsumeMessageHook, context: ConsumeHookContext): void => {
+    for (const hook of hooks) new Promise((resolve) => resolve(hook[moment]?.(context))).catch(complain);
+  };
+  const hooked: MessageListener = async (messages, context) => {
+    const view: ConsumeHookContext = { consumerGroup, messageQueue: context.messageQueue, messages: [...messages] };
+    notify('consumeMessageBefore', view);
+    try {
+      const result: unknown = await listener(messages, context);
+      view.success = !asksForRetry(result);
+      return result;
+    } catch (error) {
+      Object.assign(view, { success: false, error });
+      throw error;
+    } finally {
+      notify('consumeMessageAfter', view);
+    }
+  };
+  return (messages, context) => (hooks.length === 0 ? listener(messages, context) : hooked(messages, context));
+}
+
+/** Records each call of a listener in the message trace. */
+export function withTrace(listener: MessageListener, trace: TraceDispatcher): MessageListener {
+  return async (messages, context) => {
+    const record = trace.consuming([...messages]);
+    try {
+      const result: unknown = await listener(messages, context);
+      record(context.signal.aborted ? 'TIME_OUT' : asksForRetry(result) ? 'FAILED' : 'SUCCESS');
+      return result;
+    } catch (error) {
+      record('EXCEPTION');
+      throw error;
+    }
+  };
+}

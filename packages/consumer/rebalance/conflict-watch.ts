@@ -1,0 +1,78 @@
+import type { ConnectionsBody, SubscriptionData } from '../../protocol/bodies';
+import { isRetryTopic } from '../../protocol/names';
+import { splitTags } from '../../protocol/selector';
+import { quote, RocketMQError } from '../../remoting/errors';
+import { now } from '../../remoting/time';
+import type { ConsumerParts } from '../consumer-parts';
+
+/** Lets every member's heartbeat arrive before the group's subscriptions are looked at. */
+const AFTER_CHANGE_MS = 1000;
+const INTERVAL_MS = 10_000;
+/** Members overwrite each other's subscriptions, so a conflict shows only at times. This covers two heartbeats. */
+const MEMORY_MS = 70_000;
+const SOURCE = 'subscriptions';
+
+/** Reports members of the group that subscribe differently, which loses messages in any client. */
+export class ConflictWatch {
+  readonly #parts: ConsumerParts;
+  #dueAt = now() + AFTER_CHANGE_MS;
+  #seenAt = -Infinity;
+
+  constructor(parts: ConsumerParts) {
+    this.#parts = parts;
+  }
+
+  /** The broker may still hold the subscriptions of a member that has left, so ours are made the newest. */
+  membersChanged(): void {
+    this.#seenAt = -Infinity;
+    this.#assertOurs();
+    this.#dueAt = now() + AFTER_CHANGE_MS;
+  }
+
+  tick(at: number, alone: boolean, brokerNames: () => Iterable<string>): void {
+    if (at < this.#dueAt) return;
+    this.#dueAt = at + INTERVAL_MS;
+    const [brokerName] = brokerNames();
+    if (alone || brokerName === undefined) return this.#parts.health.clear(SOURCE);
+    this.#parts.instance.groups.connections(brokerName, this.#parts.config.consumerGroup).then(
+      (group) => group && this.#judge(group),
+      // The proxy does not serve this request, and an ACL may deny it.
+      () => undefined,
+    );
+  }
+
+  #judge(group: ConnectionsBody): void {
+    const { health, config, subscriptions, closing } = this.#parts;
+    const [ours, theirs] = [describe(subscriptions.toData()), describe(Object.values(group.subscriptionTable))];
+    if (closing.aborted) return;
+    if (ours === theirs && group.messageModel === config.messageModel) {
+      if (now() - this.#seenAt > MEMORY_MS) health.clear(SOURCE);
+      return;
+    }
+    this.#seenAt = now();
+    const message =
+      `Members of ${quote(config.consumerGroup)} subscribe differently, so messages are skipped or left unconsumed. ` +
+      `This one has ${config.messageModel} ${quote(ours)}, another ${group.messageModel} ${quote(theirs)}. ` +
+      'Give them the same subscriptions, or separate groups.';
+    health.raise(SOURCE, config.consumerGroup, new RocketMQError('SUBSCRIPTION_CONFLICT', message));
+    // The broker shows only the newest, so this lets the other side see the conflict too.
+    this.#assertOurs();
+  }
+
+  #assertOurs(): void {
+    this.#parts.subscriptions.renew();
+    void this.#parts.instance.heartbeats.send();
+  }
+}
+
+/** The same text for subscriptions that select the same messages. */
+function describe(subscriptions: readonly SubscriptionData[]): string {
+  return subscriptions
+    .filter(({ topic }) => !isRetryTopic(topic))
+    .map(({ topic, subString = '', expressionType }) => {
+      const selector = expressionType === 'SQL92' ? subString.trim() : splitTags(subString).sort().join(' || ') || '*';
+      return `${topic}: ${selector}`;
+    })
+    .sort()
+    .join('; ');
+}

@@ -1,0 +1,359 @@
+import { isRefusal } from '../../client/errors';
+import { ResponseCode } from '../../protocol/codes';
+import { type MessageQueue, queueKey } from '../../protocol/message-queue';
+import type { MessageSelector } from '../../protocol/selector';
+import { ConnectionError, messageOf, RocketMQError } from '../../remoting/errors';
+import { Backoff, now, within } from '../../remoting/time';
+import type { ConsumerParts } from '../consumer-parts';
+import { QueueCommitter } from '../offsets/queue-committer';
+import { ProcessQueue } from '../pull/process-queue';
+import type { PullLoop } from '../pull/pull-loop';
+import { QueueGate } from '../pull/queue-gate';
+import type { QueueStatus } from '../status';
+import { QueueLease } from './queue-lease';
+import type { QueueLocks } from './queue-locks';
+import { QueueMonitor } from './queue-monitor';
+
+/** What the next owner allows, beyond `drainTimeoutMs`, for the last commit and the unlock. */
+const HANDOVER_SLACK_MS = 5000;
+/** How long an aborted orderly listener gets to return before its lock is left to expire. */
+const ABORT_GRACE_MS = 500;
+/** How long the queue of a broker that has left the route is kept, in case it is only restarting. */
+const VANISHED_BROKER_MS = 120_000;
+
+export interface OwnedQueueOptions {
+  readonly queue: MessageQueue;
+  readonly selector: MessageSelector;
+  /** Undefined when the queue is not shared with other members. */
+  readonly locks: QueueLocks | undefined;
+  readonly isAlone: () => boolean;
+  readonly onEnded: () => void;
+}
+
+/**
+ * One ownership of one queue: lock, read the offset, consume, drain, commit, unlock. Once it has ended nothing can
+ * move through it; owning the queue again is a new object.
+ */
+export class OwnedQueue {
+  readonly queue: MessageQueue;
+  readonly key: string;
+  readonly selector: MessageSelector;
+  /** Resolves when the queue is being consumed, or its first attempt has been put off. */
+  readonly attempted: Promise<void>;
+  readonly #parts: ConsumerParts;
+  readonly #options: OwnedQueueOptions;
+  readonly #gate = new QueueGate(() => this.#run?.queue.wake());
+  readonly #lease: QueueLease | undefined;
+  readonly #committer: QueueCommitter;
+  readonly #monitor: QueueMonitor;
+  readonly #leaving = new AbortController();
+  #onAttempted: () => void = () => undefined;
+  #run: { readonly queue: ProcessQueue; readonly loop: PullLoop } | undefined;
+  /** Without `autoCommit`: the offset that the user has asked to commit. */
+  #approved: number | undefined;
+  #opening = false;
+  #ended = false;
+  #released: Promise<void> | undefined;
+  #hopelessAt = Infinity;
+
+  constructor(parts: ConsumerParts, options: OwnedQueueOptions) {
+    const { queue, locks } = options;
+    this.queue = queue;
+    this.key = queueKey(queue);
+    this.selector = options.selector;
+    this.#parts = parts;
+    this.#options = options;
+    this.attempted = new Promise((resolve) => (this.#onAttempted = resolve));
+    this.#gate.paused = parts.pauses.covers(queue);
+    this.#monitor = new QueueMonitor(parts, queue);
+    this.#committer = new QueueCommitter({
+      queue,
+      store: parts.store,
+      target: () => this.#checkedTarget(),
+      position: () => this.#run?.queue.committable ?? 0,
+      onMoved: (offset) => this.reset(offset),
+    });
+    this.#lease = locks && this.#newLease();
+    if (this.#lease) locks?.want(queue, this.#lease);
+    else void this.#open();
+  }
+
+  /** The messages of the present run; undefined until the lock and the offset have been had. */
+  get processQueue(): ProcessQueue | undefined {
+    return this.#run?.queue;
+  }
+
+  get releasing(): boolean {
+    return this.#leaving.signal.aborted;
+  }
+
+  /** By `now()`: when a pull was last answered. */
+  get answeredAt(): number {
+    return this.#run?.loop.answeredAt ?? 0;
+  }
+
+  get locked(): boolean {
+    return this.#lease?.held ?? false;
+  }
+
+  /** Whether its broker has been failing for long, or says that it has no such topic. */
+  get hopeless(): boolean {
+    return now() >= this.#hopelessAt;
+  }
+
+  status(): QueueStatus {
+    const consuming = this.#gate.paused ? 'paused' : 'consuming';
+    const state = this.releasing ? 'releasing' : this.#run ? consuming : 'acquiring';
+    return {
+      ...this.queue,
+      state,
+      committedOffset: this.#committer.stored ?? null,
+      ...this.#monitor.describe(this.#run),
+    };
+  }
+
+  applyPause(): void {
+    this.#gate.paused = this.#parts.pauses.covers(this.queue);
+    // A paused queue gives its room to the others.
+    if (this.#gate.paused) this.#run?.loop.shed(0);
+    this.#run?.loop.pump();
+    this.#run?.queue.wake();
+  }
+
+  /** Stores the offset of what has finished. */
+  commit(): Promise<void> {
+    this.#approved = this.#run?.queue.committable;
+    return this.#approved === this.#committer.stored && !this.#committer.busy
+      ? Promise.resolve()
+      : this.#committer.commit();
+  }
+
+  /** Goes on from the offset that `find` gives, at the user's wish. Nothing is handed out meanwhile. */
+  seek(find: () => Promise<number>): Promise<void> {
+    return this.#gate.hold(async () => {
+      const offset = await find();
+      if (!this.#ended) this.#begin(offset);
+    });
+  }
+
+  /** Goes on from `offset` because the broker or an operator says so. */
+  reset(offset: number): void {
+    if (!this.#run || this.#ended) return;
+    this.#monitor.moved(this.#run.queue.committable, offset, 'reset');
+    this.#begin(offset);
+    this.#approved = offset;
+    this.#committer.forget();
+  }
+
+  brokerLost(): void {
+    this.#lease?.doubt();
+    this.#committer.doubt();
+    if (this.#lease && this.#parts.traits.orderly) this.#gate.leaseUntil = 0;
+  }
+
+  tick(at: number, commitIntervalMs: number): void {
+    if (!this.#run || this.releasing) return;
+    const { budget } = this.#parts.host;
+    if (budget.starved) this.#run.loop.shed(budget.share);
+    this.#monitor.tick(this.#run, at);
+    if (this.#isTrusted(at) && this.#committer.isDue(this.#target(), at, commitIntervalMs)) void this.#commitQuietly();
+  }
+
+  /** Hands the queue on. It never rejects. */
+  release(): Promise<void> {
+    return (this.#released ??= this.#release());
+  }
+
+  #newLease(): QueueLease {
+    const { config, health, traits, instance } = this.#parts;
+    const { brokerName } = this.queue;
+    return new QueueLease({
+      queue: this.queue,
+      health,
+      strict: traits.orderly,
+      patienceMs: config.drainTimeoutMs + HANDOVER_SLACK_MS,
+      isAlone: this.#options.isAlone,
+      hasSlave: () =>
+        ![undefined, instance.routes.knownMaster(brokerName)].includes(instance.heartbeats.joinedAddress(brokerName)),
+      onSecured: () => void (this.#run ? this.#extendLease() : this.#open()),
+      onDelayed: () => this.#onAttempted(),
+      onLost: () => this.#lose(),
+    });
+  }
+
+  async #open(): Promise<void> {
+    if (this.#opening) return;
+    this.#opening = true;
+    const { health, reader, subscriptions, startOffsets } = this.#parts;
+    const backoff = new Backoff(100, 1000);
+    while (!this.#run && !this.releasing) {
+      try {
+        // A subscriber's start offsets have all been stored, so a queue without one is new.
+        const offset =
+          (await this.#committer.load()) ?? (subscriptions.assigned ? await startOffsets.candidate(this.queue) : 0);
+        if (this.releasing) return;
+        health.clear(`offset ${this.key}`);
+        if (this.#parts.traits.orderly) this.#gate.leaseUntil = this.#lease?.trustUntil ?? Infinity;
+        this.#begin(offset);
+        this.#approved = offset;
+        void this.#gate.hold(() => reader.gained(this.queue, this.#leaving.signal));
+        this.#onAttempted();
+      } catch (error) {
+        this.#failed('offset', error);
+        this.#onAttempted();
+        await backoff.wait(this.#leaving.signal);
+      }
+    }
+  }
+
+  /** Starts a run at `offset`, in place of any before it. */
+  #begin(offset: number): void {
+    const { host, puller, instance, health } = this.#parts;
+    this.#abortRun();
+    const source = { queue: this.queue, namespace: instance.namespace, tags: this.selector.tags };
+    const queue = new ProcessQueue(host, source, this.#gate, offset);
+    const loop = puller.createLoop(queue, this.selector, {
+      onJump: (to) => this.reset(to),
+      onExpired: (from, to) => this.#monitor.moved(from, to, 'expired'),
+      onUnanswered: () => this.#committer.watch(),
+      onFailure: (error) => {
+        // Behind a proxy, failed pulls are the only sign that a broker has restarted.
+        this.#committer.doubt();
+        this.#failed('pull', error);
+      },
+      onRecovery: () => {
+        this.#hopelessAt = Infinity;
+        health.clear(`pull ${this.key}`);
+      },
+    });
+    this.#run = { queue, loop };
+    health.clear(`pull ${this.key}`);
+    if (this.releasing) queue.stop();
+    queue.wake();
+    loop.pump();
+  }
+
+  #abortRun(): void {
+    if (!this.#run || this.#run.queue.aborted) return;
+    this.#run.queue.abort();
+    this.#parts.reader.aborted(this.#run.queue);
+  }
+
+  /** After a lapse, an orderly queue first checks that no other member has moved on meanwhile. */
+  async #extendLease(): Promise<void> {
+    if (!this.#parts.traits.orderly) return;
+    const backoff = new Backoff(100, 1000);
+    while (now() >= this.#gate.leaseUntil && !this.releasing) {
+      this.#committer.doubt();
+      if (!this.#isTrusted(now())) return;
+      if (await this.#commitQuietly()) break;
+      await backoff.wait(this.#leaving.signal);
+    }
+    this.#gate.leaseUntil = this.#lease?.trustUntil ?? Infinity;
+    this.#run?.queue.wake();
+  }
+
+  #target(): number | undefined {
+    return this.#parts.traits.autoCommit ? this.#run?.queue.committable : this.#approved;
+  }
+
+  #isTrusted(at: number): boolean {
+    return !this.#ended && at < (this.#lease?.trustUntil ?? Infinity);
+  }
+
+  #checkedTarget(): number | undefined {
+    if (this.#isTrusted(now())) return this.#target();
+    throw new ConnectionError(`Cannot commit ${this.key} until its broker confirms that the queue is still ours.`);
+  }
+
+  async #commitQuietly(): Promise<boolean> {
+    try {
+      await this.#committer.commit();
+      this.#parts.health.clear(`offset ${this.key}`);
+      return true;
+    } catch (error) {
+      this.#failed('offset', error);
+      return false;
+    }
+  }
+
+  #failed(activity: 'pull' | 'offset', error: unknown): void {
+    if (this.#ended) return;
+    const deleted = isRefusal(error, ResponseCode.TOPIC_NOT_EXIST);
+    this.#hopelessAt = Math.min(this.#hopelessAt, deleted ? 0 : now() + VANISHED_BROKER_MS);
+    this.#parts.health.raiseForBroker(`${activity} ${this.key}`, this.queue.brokerName, error);
+  }
+
+  async #release(): Promise<void> {
+    const { config, traits, reader } = this.#parts;
+    this.#leaving.abort();
+    let unlock = true;
+    if (this.#run) {
+      this.#run.queue.stop();
+      const drained = await within(config.drainTimeoutMs, reader.drain(this.#run.queue));
+      this.#abortRun();
+      if (!drained) this.#reportUndrained();
+      await this.#commitLast();
+      // Handing on an orderly queue whose listener still runs would let two overlap.
+      if (traits.orderly) unlock = await within(ABORT_GRACE_MS, this.#gate.idle());
+    }
+    if (unlock && !this.#ended) await this.#unlock();
+    this.#end();
+  }
+
+  #reportUndrained(): void {
+    const message = `Work on ${this.key} outlasted drainTimeoutMs and was aborted. Its messages will be delivered again.`;
+    this.#parts.health.fault(this.queue.topic, new RocketMQError('DRAIN_TIMEOUT', message, { retriable: true }));
+    this.#parts.reader.lost(this.queue);
+  }
+
+  async #commitLast(): Promise<void> {
+    const { config, health } = this.#parts;
+    const backoff = new Backoff(50, 500);
+    const deadline = now() + config.requestTimeoutMs;
+    const settled = (): boolean =>
+      [undefined, this.#committer.stored].includes(this.#target()) && !this.#committer.busy;
+    // With the broker down and nothing new to tell it, there is nothing to wait for.
+    while (!this.#ended && !(settled() && !(this.#committer.doubtful && this.#isTrusted(now())))) {
+      try {
+        return await this.#committer.commit();
+      } catch (cause) {
+        if (now() < deadline && !this.hopeless) await backoff.wait();
+        else {
+          const message = `The last offset of ${this.key} could not be stored, so recent messages will repeat. ${messageOf(cause)}`;
+          return health.fault(
+            this.queue.brokerName,
+            new RocketMQError('COMMIT_FAILED', message, { cause, retriable: true }),
+          );
+        }
+      }
+    }
+  }
+
+  async #unlock(): Promise<void> {
+    const released = this.#options.locks?.release(this.queue);
+    if (this.#parts.instance.heartbeats.joinedAddress(this.queue.brokerName) !== undefined) await released;
+  }
+
+  /** The new owner has read the offset already, so nothing is committed. */
+  #lose(): void {
+    const { health, reader } = this.#parts;
+    const message = `Another member took ${this.key} while this one was out of touch. Recent messages may repeat.`;
+    this.#leaving.abort();
+    this.#abortRun();
+    if (this.#run) reader.lost(this.queue);
+    this.#end();
+    health.fault(this.queue.topic, new RocketMQError('LOCK_LOST', message, { retriable: true }));
+  }
+
+  #end(): void {
+    if (this.#ended) return;
+    this.#ended = true;
+    this.#options.locks?.forget(this.queue);
+    this.#lease?.end();
+    this.#monitor.end();
+    for (const activity of ['pull', 'offset']) this.#parts.health.clear(`${activity} ${this.key}`);
+    this.#onAttempted();
+    this.#options.onEnded();
+  }
+}

@@ -1,0 +1,49 @@
+export type { ClientOptions, OutgoingRequest, RPCHook } from './client/client-options';
+export { AccessDeniedError, BrokerError, TopicNotFoundError } from './client/errors';
+export { ServiceState } from './client/service-state';
+export type { Consumer } from './consumer/consumer';
+export type { FilterMessageHook, StartOptions } from './consumer/consumer-impl';
+export { ConsumeFromWhere, type ConsumerOptions, MessageModel } from './consumer/consumer-options';
+export type { ConsumerEvents } from './consumer/events';
+export { DefaultLitePullConsumer } from './consumer/lite-pull/default-lite-pull-consumer';
+export type { SeekTarget } from './consumer/lite-pull/default-lite-pull-consumer-impl';
+export type {
+  LitePullConsumerOptions,
+  OnAssigned,
+  OnRevoked,
+  PollOptions,
+} from './consumer/lite-pull/lite-pull-options';
+export { LocalFileOffsetStore } from './consumer/offsets/local-file-offset-store';
+export { MemoryOffsetStore } from './consumer/offsets/memory-offset-store';
+export type { OffsetStore, QueueOffset } from './consumer/offsets/offset-store';
+export type { TopicsOrQueues } from './consumer/pauses';
+export { DefaultMQPushConsumer } from './consumer/push/default-mq-push-consumer';
+export {
+  type AroundConsume,
+  ConsumeConcurrentlyStatus,
+  type ConsumeContext,
+  type ConsumeHookContext,
+  type ConsumeMessageHook,
+  ConsumeOrderlyStatus,
+  type MessageBatch,
+  type MessageListener,
+} from './consumer/push/listener';
+export type { PushConsumerOptions } from './consumer/push/push-options';
+export * from './consumer/rebalance/strategies';
+export type { ConsumerStatus, Counters, Problem, QueueStatus } from './consumer/status';
+export * from './producer';
+export { MessageExt } from './protocol/message-ext';
+export type { MessageQueue } from './protocol/message-queue';
+export { MessageSelector, type SelectorInput } from './protocol/selector';
+export {
+  ConnectionError,
+  IllegalStateError,
+  InvalidArgumentError,
+  LimitExceededError,
+  ProtocolError,
+  RocketMQError,
+  TimeoutError,
+  TlsError,
+} from './remoting/errors';
+export type { Logger } from './remoting/logger';
+export type { Credentials, CredentialsProvider } from './remoting/signer';

@@ -1,0 +1,60 @@
+import { types } from 'node:util';
+import { InvalidArgumentError, quote } from '../remoting/errors';
+import { refuse, type Rule } from '../remoting/options';
+import { wallClock } from '../remoting/time';
+
+const FORMS = 'an ISO date such as 2027-01-31T09:00:00Z, yyyyMMddHHmmss, epoch milliseconds, or an age such as 15m';
+const COMPACT = /^(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)$/;
+/** Year first, so never ambiguous. `#` and `:` before the milliseconds are mqadmin's spelling. */
+const CALENDAR =
+  /^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:(?:[T#]|\s+)(\d\d?):(\d\d)(?::(\d\d)(?:[.,:](\d{1,9}))?)?\s*(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?$/i;
+const AGE = /^-?(\d+(?:\.\d+)?)\s*(ms|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)(?:\s+ago)?$/i;
+const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000, w: 604_800_000 };
+/** As milliseconds, anything less is before 1974; as seconds, it is any date that someone might mean. */
+const LEAST_PLAUSIBLE_MS = 1e11;
+
+/** A moment as people give one, in epoch milliseconds. Text without a zone is local time, as in the Java client. */
+export const timestampRule: Rule<number> = (value, name) => {
+  if (types.isDate(value) && !Number.isNaN(value.getTime())) return Math.max(0, value.getTime());
+  if (typeof value === 'number' && Number.isSafeInteger(value) && value >= 0) return fromNumber(value, name);
+  if (typeof value !== 'string' || value.length > 64) return refuse(name, `a Date, ${FORMS}`, value);
+
+  const text = value.trim();
+  const calendar = COMPACT.exec(text) ?? CALENDAR.exec(text);
+  if (calendar) return fromCalendar(calendar) ?? refuse(name, 'a date and time that exist', value);
+  if (/^\d{1,13}$/.test(text)) return fromNumber(Number(text), name);
+  const [, count, unit = ''] = AGE.exec(text) ?? [];
+  if (unit === 'M') throw ambiguous(name, text, 'minutes or months. Write m for minutes, or use days');
+  const unitMs = UNIT_MS[unit.toLowerCase()] ?? UNIT_MS[unit.charAt(0).toLowerCase()];
+  if (unitMs !== undefined) return Math.max(0, Math.round(wallClock() - Number(count) * unitMs));
+  if (/^now$/i.test(text)) return wallClock();
+  if (/^\d\d?[-/.]\d\d?[-/.]\d/.test(text))
+    throw ambiguous(name, text, 'day first or month first. Write the year first');
+  return refuse(name, FORMS, value);
+};
+
+function ambiguous(name: string, text: string, readings: string): InvalidArgumentError {
+  return new InvalidArgumentError(`${name} is ambiguous: ${quote(text)} could be ${readings}.`);
+}
+
+function fromNumber(value: number, name: string): number {
+  const compact = COMPACT.test(String(value));
+  if (compact)
+    throw ambiguous(name, String(value), 'yyyyMMddHHmmss or epoch milliseconds. Pass the former as a string');
+  if (value === 0 || value >= LEAST_PLAUSIBLE_MS) return value;
+  throw ambiguous(name, String(value), `epoch seconds, milliseconds or a date. Write ${FORMS}`);
+}
+
+/** Undefined for a date such as 30 February, which `Date` would quietly roll over. */
+function fromCalendar([, ...parts]: (string | undefined)[]): number | undefined {
+  const [year, month, day, hour, minute, second] = parts.map((part) => (part ?? '').padStart(2, '0'));
+  const [fraction = '', zone] = parts.slice(6);
+  const wall = `${String(year)}-${String(month)}-${String(day)}T${String(hour)}:${String(minute)}:${String(second)}`;
+  const asUtc = new Date(`${wall}Z`);
+  if (Number.isNaN(asUtc.getTime()) || !asUtc.toISOString().startsWith(wall)) return undefined;
+  const offset = zone
+    ?.replace(/^[a-z]+$/i, 'Z')
+    .replace(/^(...):?(..)?$/, (_, h: string, m?: string) => `${h}:${m ?? '00'}`);
+  const ms = Date.parse(`${wall}.${fraction.padEnd(3, '0').slice(0, 3)}${offset ?? ''}`);
+  return Number.isNaN(ms) ? undefined : Math.max(0, ms);
+}
