@@ -48,16 +48,25 @@ export function decodeBlock(
     const token = source.getUint8(at++);
 
     let length = token >>> 4;
+
+    // Most sequences are short and far from either end, and need neither loops nor further checks.
+    if (length < 15 && (token & 15) + MIN_MATCH <= 16 && end - at >= 18 && limit - out >= 32) {
+      const distance = source.getUint16(at + length, true);
+      if (distance >= 4 && distance <= out + length - floor) {
+        if (length > 0) copy16(source, at, target, out);
+        at += length + 2;
+        out += length;
+        copy16(target, out - distance, target, out);
+        out += (token & 15) + MIN_MATCH;
+        continue;
+      }
+    }
+
     if (length === 15) for (let more = 255; more === 255 && at < end; length += more) more = source.getUint8(at++);
     if (length > end - at) break;
     if (length > limit - out) return NO_ROOM;
-    if (length <= 16 && end - at >= 16) {
-      target.setInt32(out, source.getInt32(at, true), true);
-      target.setInt32(out + 4, source.getInt32(at + 4, true), true);
-      target.setInt32(out + 8, source.getInt32(at + 8, true), true);
-      target.setInt32(out + 12, source.getInt32(at + 12, true), true);
-    } else if (length < LONG_RUN && end - at >= length + 3) {
-      for (let i = 0; i < length; i += 4) target.setInt32(out + i, source.getInt32(at + i, true), true);
+    if (length < LONG_RUN && end - at >= length + 15) {
+      for (let i = 0; i < length; i += 16) copy16(source, at + i, target, out + i);
     } else {
       input.bytes.copy(output.bytes, out, at, at + length);
     }
@@ -83,18 +92,21 @@ export function decodeBlock(
         out += count;
       }
     } else if (distance >= 4) {
-      for (; out < matchEnd; out += 16, from += 16) {
-        target.setInt32(out, target.getInt32(from, true), true);
-        target.setInt32(out + 4, target.getInt32(from + 4, true), true);
-        target.setInt32(out + 8, target.getInt32(from + 8, true), true);
-        target.setInt32(out + 12, target.getInt32(from + 12, true), true);
-      }
+      for (; out < matchEnd; out += 16, from += 16) copy16(target, from, target, out);
     } else {
       while (out < matchEnd) target.setUint8(out++, target.getUint8(from++));
     }
     out = matchEnd;
   }
   throw bodyCorrupt('LZ4', 'a block ends inside a sequence');
+}
+
+/** Goes a word at a time, so the two ranges may overlap if they start at least four bytes apart. */
+function copy16(source: DataView, from: number, target: DataView, to: number): void {
+  target.setInt32(to, source.getInt32(from, true), true);
+  target.setInt32(to + 4, source.getInt32(from + 4, true), true);
+  target.setInt32(to + 8, source.getInt32(from + 8, true), true);
+  target.setInt32(to + 12, source.getInt32(from + 12, true), true);
 }
 
 /** The most that `encodeBlock` writes for `size` bytes. */

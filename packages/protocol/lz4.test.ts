@@ -65,6 +65,7 @@ test('a stated size past the limit is refused before any block is read', () => {
 test.each([
   ['a match at distance 0', frame('6040', ['10 61 0000 10 61']), /outside the output/],
   ["a match into an earlier body's bytes", frame('4040', ['10 61 0200 10 61']), /outside the output/],
+  ['the same early in a long block', frame('4040', [`10 61 0800 f0 01 ${'61'.repeat(16)}`]), /outside the output/],
   ['literals past the end of their block', frame('6040', ['50 61626364']), /inside a sequence/],
   ['a length that never ends', frame('6040', ['f0 ffff']), /inside a sequence/],
   ['a block that ends in a match', frame('6040', ['10 61 0100']), /inside a sequence/],
