@@ -3,14 +3,14 @@ import { MQClientManager } from '../client/mq-client-manager';
 import { requireState, ServiceState } from '../client/service-state';
 import { BATCH_ENTRY_OVERHEAD } from '../protocol/batch';
 import type { MessageQueue } from '../protocol/message-queue';
-import { topicRule } from '../protocol/names';
+
 import { InvalidArgumentError, LimitExceededError } from '../remoting/errors';
 import { readOptions } from '../remoting/options';
 import { wallClock } from '../remoting/time';
 import { type CheckedMessage, checkMessage, type Message } from './message';
 import type { Parcel, SendResult } from './parcel';
 import { producerAdvice, type ProducerConfig, type ProducerOptions, producerRules } from './producer-options';
-import { fetchWriteQueues } from './publish-route';
+
 import { Publisher } from './publisher';
 import { pinOf, type SendOptions } from './queue-choice';
 import { TraceDispatcher } from './trace/trace-dispatcher';
@@ -52,9 +52,8 @@ export class DefaultMQProducer implements AsyncDisposable {
     const { producerGroup: group, enableTrace, traceTopic, logger } = this.#config;
     const instance = MQClientManager.getInstance().acquire(this.#config);
     const trace = enableTrace ? new TraceDispatcher({ instance, group, traceTopic, logger }) : undefined;
-    const observe = ({ first, batch = [first] }: Parcel, outcome: SendResult | SendResult[] | undefined): void =>
-      [outcome ?? []].flat().forEach((result, index) => trace?.sent(batch[index] ?? first, result));
-    this.#running = { instance, trace, publisher: new Publisher(instance, this.#config, trace && observe) };
+
+    this.#running = { instance, trace, publisher: new Publisher(instance, this.#config, trace?.sent.bind(trace)) };
     this.#state = ServiceState.RUNNING;
   }
 
@@ -76,7 +75,7 @@ export class DefaultMQProducer implements AsyncDisposable {
 
   /** The queues that take a topic's messages, for the `queue` option of `send`. */
   async fetchPublishMessageQueues(topic: string): Promise<MessageQueue[]> {
-    return [...(await fetchWriteQueues(this.#require('fetch queues').instance.routes, topicRule(topic, 'topic')))];
+    return [...(await this.#require('fetch queues').publisher.topic(topic).fetchQueues())];
   }
 
   /** Refuses new sends, waits for those already made, and lets go of its connections. It may be called again. */
@@ -118,10 +117,10 @@ export class DefaultMQProducer implements AsyncDisposable {
 }
 
 function checkBatch(messages: readonly Message[], maxMessageSize: number): CheckedMessage[] {
-  const bornTimestamp = wallClock();
+  const createdAt = wallClock();
   let bytes = 0;
   return Array.from(messages, (message, index) => {
-    const checked = checkMessage(message, maxMessageSize, bornTimestamp);
+    const checked = checkMessage(message, maxMessageSize, createdAt);
     const differs = (['topic', 'shardingKey'] as const).find((field) => checked[field] !== messages[0]?.[field]);
     if (differs) {
       const problem = `A batch goes to one queue, but message ${index} has another ${differs} than the first.`;

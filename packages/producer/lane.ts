@@ -8,13 +8,16 @@ const MAX_SHARED_BYTES = 128 * 1024;
 /** The reply lists an id for each message, in a header that older brokers keep small. */
 const MAX_SHARED_MESSAGES = 256;
 
+/** What one request carries. */
+export type Parcels = [Parcel, ...Parcel[]];
+
 export interface LaneOptions {
   /** Requests in flight at once. Only 1 keeps the order: a broker serves a connection's requests on several threads. */
   readonly window: number;
   /** Whether a parcel may travel in one request with its neighbours. */
   readonly mayShare: (parcel: Parcel) => boolean;
   /** Makes one request. It must not reject. */
-  readonly deliver: (parcels: [Parcel, ...Parcel[]]) => Promise<void>;
+  readonly deliver: (parcels: Parcels) => Promise<void>;
 }
 
 /** The line of parcels for one queue. Those that are waiting at the same moment leave in one request. */
@@ -74,7 +77,7 @@ export class Lane {
     setImmediate(this.#drain);
   };
 
-  #take(): [Parcel, ...Parcel[]] {
+  #take(): Parcels {
     const start = this.#head;
     const limit = this.#alone > 0 ? start : Math.min(this.#waiting.length, start + MAX_SHARED_MESSAGES);
     let end = start;
@@ -85,6 +88,6 @@ export class Lane {
     }
     if (this.#alone > 0) this.#alone--;
     this.#head = Math.max(end, start + 1);
-    return this.#waiting.slice(start, this.#head) as [Parcel, ...Parcel[]];
+    return this.#waiting.slice(start, this.#head) as Parcels;
   }
 }

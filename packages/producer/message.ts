@@ -1,7 +1,7 @@
 import { isDate, isUint8Array } from 'node:util/types';
 import type { BatchEntry } from '../protocol/batch';
 import { DELAY_LEVELS_MS } from '../protocol/codes';
-import { MAX_PROPERTIES_BYTES, Property } from '../protocol/properties';
+import { Property } from '../protocol/properties';
 import { InvalidArgumentError, LimitExceededError, quote } from '../remoting/errors';
 import { integer, readOptions, refuse, type Rules } from '../remoting/options';
 import { newMessageId } from './message-id';
@@ -32,11 +32,12 @@ export interface Message {
 export interface CheckedMessage extends BatchEntry {
   readonly topic: string;
   readonly msgId: string;
-  readonly bornTimestamp: number;
+  readonly createdAt: number;
   readonly shardingKey: string | undefined;
   readonly delay: 'LEVEL' | 'TIMER' | undefined;
   /** Whether it asks for something that brokers and proxies do only for a message sent by itself. */
   readonly alone: boolean;
+  readonly hasKeys: boolean;
 }
 
 const any = (value: unknown): unknown => value;
@@ -87,11 +88,13 @@ const RESERVED = new Set(
 const UNSENDABLE = /[\u0001\u0002\p{Surrogate}]/u;
 /** Epoch seconds of any date up to the year 5000 are below this, and epoch milliseconds since 1973 above. */
 const MIN_EPOCH_MS = 1e11;
+/** A record holds 32,767. The rest is for what brokers add, without which a message could not be retried. */
+const MAX_OWN_PROPERTIES_BYTES = 31_000;
 const flagRule = integer(-(2 ** 31), 2 ** 31 - 1);
 const delayLevelRule = integer(0, DELAY_LEVELS_MS.length);
 
 /** Checks everything but the topic's name, which is checked once per topic. Every send passes here. */
-export function checkMessage(message: Message, maxMessageSize: number, bornTimestamp: number): CheckedMessage {
+export function checkMessage(message: Message, maxMessageSize: number, createdAt: number): CheckedMessage {
   if (typeof message !== 'object' || message === null) refuse('A message', 'an object with topic and body', message);
   for (const field in message) if (!(field in FIELDS)) readOptions('A message', message, FIELDS, FIELD_ADVICE);
   const { topic, tags, keys, flag, shardingKey, delayLevel, deliverAt } = message;
@@ -100,10 +103,11 @@ export function checkMessage(message: Message, maxMessageSize: number, bornTimes
     refuse('shardingKey', 'a string that is not empty', shardingKey);
   }
 
-  const msgId = newMessageId(bornTimestamp);
+  const msgId = newMessageId(createdAt);
   let properties = entry(Property.UNIQ_KEY, msgId);
   if (tags !== undefined && tags !== '') properties += entry(Property.TAGS, checkTag(tags));
-  if (keys !== undefined && keys?.length !== 0) properties += entry(Property.KEYS, joinKeys(keys));
+  const hasKeys = keys !== undefined && keys?.length !== 0;
+  if (hasKeys) properties += entry(Property.KEYS, joinKeys(keys));
   let delay: CheckedMessage['delay'];
   if (delayLevel !== undefined && delayLevelRule(delayLevel, 'delayLevel') > 0) {
     delay = 'LEVEL';
@@ -121,13 +125,13 @@ export function checkMessage(message: Message, maxMessageSize: number, bornTimes
     alone ||= own.startsWith('_') || own.includes('\u0002_');
     properties += own;
   }
-  if (properties.length * 3 > MAX_PROPERTIES_BYTES && Buffer.byteLength(properties) > MAX_PROPERTIES_BYTES) {
+  if (properties.length * 3 > MAX_OWN_PROPERTIES_BYTES && Buffer.byteLength(properties) > MAX_OWN_PROPERTIES_BYTES) {
     throw new LimitExceededError(
-      `A message's tag, keys and properties are over ${MAX_PROPERTIES_BYTES} bytes together. Move some into the body.`,
+      `A message's tag, keys and properties are over ${MAX_OWN_PROPERTIES_BYTES} bytes together. Move some into the body.`,
     );
   }
   const checkedFlag = flag === undefined ? 0 : flagRule(flag, 'flag');
-  return { topic, body, properties, flag: checkedFlag, msgId, bornTimestamp, shardingKey, delay, alone };
+  return { topic, body, properties, flag: checkedFlag, msgId, createdAt, shardingKey, delay, alone, hasKeys };
 }
 
 /** Reads a date or epoch milliseconds. Epoch seconds are refused: they would pass for a day in 1970. */

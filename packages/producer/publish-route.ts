@@ -1,7 +1,7 @@
 import { AccessDeniedError, TopicNotFoundError } from '../client/errors';
 import type { Routes } from '../client/routes';
 import { AUTO_CREATE_QUEUES } from '../client/send-api';
-import type { MessageQueue } from '../protocol/message-queue';
+import { compareQueues, type MessageQueue } from '../protocol/message-queue';
 import { AUTO_CREATE_TOPIC } from '../protocol/names';
 import { quote, RocketMQError } from '../remoting/errors';
 
@@ -19,4 +19,32 @@ export async function fetchWriteQueues(routes: Routes, topic: string): Promise<r
   const queues = template?.writeQueues.filter(({ queueId }) => queueId < AUTO_CREATE_QUEUES) ?? [];
   if (queues.length === 0) throw new TopicNotFoundError(topic);
   return queues.map((queue) => Object.freeze({ ...queue, topic }));
+}
+
+/** Long enough for a broker to restart, and short enough to follow one that has left for good. */
+const ABSENCE_MS = 5 * 60_000;
+
+/**
+ * The list that sharding keys and selectors choose from. A broker that drops out of the route keeps its places for a
+ * while: a shorter list would send nearly every key to another queue, ahead of its earlier messages.
+ */
+export class ShardList {
+  #queues: readonly MessageQueue[] = [];
+  readonly #absentSince = new Map<string, number>();
+
+  get queues(): readonly MessageQueue[] {
+    return this.#queues;
+  }
+
+  update(live: readonly MessageQueue[], time: number): void {
+    const present = new Set(live.map((queue) => queue.brokerName));
+    for (const brokerName of present) this.#absentSince.delete(brokerName);
+    const kept = this.#queues.filter(({ brokerName }) => {
+      if (present.has(brokerName)) return false;
+      const since = this.#absentSince.get(brokerName) ?? time;
+      this.#absentSince.set(brokerName, since);
+      return time - since < ABSENCE_MS;
+    });
+    this.#queues = Object.freeze([...live, ...kept].sort(compareQueues));
+  }
 }

@@ -2,7 +2,7 @@ import { clearInterval, setInterval } from 'node:timers';
 import { fanOut } from '../client/fan-out';
 import type { MQClientInstance } from '../client/mq-client-instance';
 import { MAX_TOPIC_LENGTH, topicRule } from '../protocol/names';
-import { BrokerHealth } from './broker-health';
+import { KnownBrokers } from './known-brokers';
 import type { Parcel } from './parcel';
 import { type PublisherContext, type PublishSettings, TopicPublisher } from './topic-publisher';
 
@@ -16,17 +16,21 @@ export class Publisher {
   #unsettled = 0;
   #onIdle: (() => void) | undefined;
 
-  constructor(instance: MQClientInstance, settings: PublishSettings, observe?: PublisherContext['onSettled']) {
-    const onSettled: PublisherContext['onSettled'] = (parcel, outcome) => {
-      observe?.(parcel, outcome);
-      if (--this.#unsettled === 0) this.#onIdle?.();
+  constructor(instance: MQClientInstance, settings: PublishSettings, onStored?: PublisherContext['onStored']) {
+    const onSettled = (count: number): void => {
+      if ((this.#unsettled -= count) === 0) this.#onIdle?.();
     };
-    this.#context = { instance, settings, health: new BrokerHealth(instance), onSettled };
+    this.#context = { instance, settings, brokers: new KnownBrokers(instance), onStored, onSettled };
+  }
+
+  /** Throws if the name is wrong. */
+  topic(name: string): TopicPublisher {
+    return this.#topics.get(name) ?? this.#open(name);
   }
 
   /** Throws if the topic's name is wrong. Any other failure rejects the parcel. */
   submit(parcel: Parcel): void {
-    const topic = this.#topics.get(parcel.first.topic) ?? this.#open(parcel.first.topic);
+    const topic = this.topic(parcel.first.topic);
     this.#unsettled++;
     topic.submit(parcel);
   }

@@ -1,18 +1,18 @@
 import { AccessDeniedError, BrokerError, isRefusal } from '../client/errors';
 import type { MQClientInstance } from '../client/mq-client-instance';
 import type { SendReply, SendRequest } from '../client/send-api';
-import { encodeBatch } from '../protocol/batch';
+import { type BatchEntry, encodeBatch } from '../protocol/batch';
 import { ResponseCode } from '../protocol/codes';
 import { compressBody, type CompressionType } from '../protocol/compression';
 import { type MessageQueue, queueKey } from '../protocol/message-queue';
-import { DLQ_PREFIX, isRetryTopic } from '../protocol/names';
+import { isRetryTopic } from '../protocol/names';
 import { isRetriable } from '../remoting/errors';
-import { Backoff } from '../remoting/time';
-import type { BrokerHealth } from './broker-health';
-import { Lane } from './lane';
+import { Backoff, now } from '../remoting/time';
+import type { KnownBrokers } from './known-brokers';
+import { Lane, type Parcels } from './lane';
 import type { CheckedMessage } from './message';
 import { type Parcel, type SendResult, sendStatusOf } from './parcel';
-import { fetchWriteQueues } from './publish-route';
+import { fetchWriteQueues, ShardList } from './publish-route';
 
 /** Requests in flight per queue, for messages in no order. A broker refuses what has waited 200 ms in its own line. */
 const UNORDERED_WINDOW = 32;
@@ -30,9 +30,11 @@ export interface PublishSettings {
 export interface PublisherContext {
   readonly instance: MQClientInstance;
   readonly settings: PublishSettings;
-  readonly health: BrokerHealth;
-  /** Called once for each parcel, just after it has been resolved (with results, unless one-way) or rejected. */
-  readonly onSettled: (parcel: Parcel, outcome: SendResult | SendResult[] | undefined) => void;
+  readonly brokers: KnownBrokers;
+  /** Told of each message that is to be traced. */
+  readonly onStored: ((message: CheckedMessage, result: SendResult, region: string) => void) | undefined;
+  /** Told how many parcels have just been resolved or rejected. */
+  readonly onSettled: (count: number) => void;
 }
 
 type Payload = Pick<SendRequest, 'body' | 'properties' | 'sysFlag' | 'flag' | 'batch'>;
@@ -41,72 +43,70 @@ type Payload = Pick<SendRequest, 'body' | 'properties' | 'sysFlag' | 'flag' | 'b
 export class TopicPublisher {
   readonly #topic: string;
   readonly #context: PublisherContext;
-  readonly #mayShare: boolean;
-  #queues: readonly MessageQueue[] | undefined;
-  /** One for each of `#queues`. */
+  readonly #autoBatch: boolean;
+  readonly #shards = new ShardList();
+  /** One for each queue of the route. Empty until that is known. */
   #unordered: Lane[] = [];
   /** These outlive a change of route, since the order of their parcels must. */
   readonly #ordered = new Map<string, Lane>();
   readonly #orderedByQueue = new WeakMap<MessageQueue, Lane>();
-  #awaitingRoute: Parcel[] = [];
+  readonly #awaitingRoute: Parcel[] = [];
   #turn = Math.floor(Math.random() * 2 ** 16);
+  /** A compacted topic refuses a message without keys, but only when that comes alone. */
+  #takesKeyless = false;
 
   constructor(topic: string, context: PublisherContext) {
     this.#topic = topic;
     this.#context = context;
-    this.#mayShare = context.settings.autoBatch && !isRetryTopic(topic) && !topic.startsWith(DLQ_PREFIX);
+    this.#autoBatch = context.settings.autoBatch && !isRetryTopic(topic);
   }
 
   /** Whether the topic's queues have been found, or are being looked for. */
   get inUse(): boolean {
-    return this.#queues !== undefined || this.#awaitingRoute.length > 0;
+    return this.#unordered.length > 0 || this.#awaitingRoute.length > 0;
   }
 
   /** Never throws: the parcel is settled, and `onSettled` told. */
   submit(parcel: Parcel): void {
-    if (!this.#queues) {
-      if (this.#awaitingRoute.push(parcel) === 1) void this.#findRoute();
+    if (this.#unordered.length === 0) {
+      if (this.#awaitingRoute.push(parcel) > 1) return;
+      this.fetchQueues().catch((error: unknown) => this.#reject(this.#awaitingRoute.splice(0), error));
       return;
     }
     try {
-      (parcel.pin ? this.#orderedLane(parcel.pin(this.#queues)) : this.#nextLane()).add(parcel);
+      (parcel.pin ? this.#orderedLane(parcel.pin(this.#shards.queues)) : this.#nextLane()).add(parcel);
     } catch (error) {
       this.#reject([parcel], error);
     }
   }
 
+  /** Fetches the route, and uses it from now on. */
+  async fetchQueues(): Promise<readonly MessageQueue[]> {
+    const queues = await fetchWriteQueues(this.#context.instance.routes, this.#topic);
+    const known = new Map(this.#unordered.map((lane) => [queueKey(lane.queue), lane]));
+    this.#unordered = queues.map((queue) => known.get(queueKey(queue)) ?? this.#newLane(queue, UNORDERED_WINDOW));
+    this.#shards.update(queues, now());
+    // In the same step, so that no later parcel can overtake those that have waited.
+    for (const parcel of this.#awaitingRoute.splice(0)) this.submit(parcel);
+    return queues;
+  }
+
   /** Fetches the route again. While that fails, the queues last known stay in use. */
   async refresh(): Promise<void> {
-    if (this.#queues) await this.#fetchRoute().catch(() => undefined);
-  }
-
-  async #findRoute(): Promise<void> {
-    try {
-      const queues = await fetchWriteQueues(this.#context.instance.routes, this.#topic);
-      // In one step, so that no later parcel can overtake those that have waited.
-      this.#use(queues);
-      for (const parcel of this.#awaitingRoute.splice(0)) this.submit(parcel);
-    } catch (error) {
-      this.#reject(this.#awaitingRoute.splice(0), error);
-    }
-  }
-
-  async #fetchRoute(): Promise<void> {
-    this.#use(await fetchWriteQueues(this.#context.instance.routes, this.#topic));
-  }
-
-  #use(queues: readonly MessageQueue[]): void {
-    const known = new Map(this.#unordered.map((lane) => [queueKey(lane.queue), lane]));
-    this.#queues = Object.freeze([...queues]);
-    this.#unordered = queues.map((queue) => known.get(queueKey(queue)) ?? this.#newLane(queue, UNORDERED_WINDOW));
+    await this.fetchQueues().catch(() => undefined);
   }
 
   #newLane(queue: MessageQueue, window: number): Lane {
-    const { compressMsgBodyOverHowmuch } = this.#context.settings;
+    const { settings, brokers } = this.#context;
     const lane: Lane = new Lane(queue, {
       window,
       mayShare: ({ kind, first }) =>
-        this.#mayShare && kind === 'SINGLE' && !first.alone && first.body.length < compressMsgBodyOverHowmuch,
+        this.#autoBatch &&
+        kind === 'SINGLE' &&
+        !first.alone &&
+        first.body.length < settings.compressMsgBodyOverHowmuch &&
+        (first.hasKeys || this.#takesKeyless) &&
+        brokers.stampOf(queue.brokerName) !== undefined,
       deliver: (parcels) => this.#deliver(lane, parcels),
     });
     return lane;
@@ -129,7 +129,7 @@ export class TopicPublisher {
     for (let left = lanes.length; left > 0; left--) {
       this.#turn = (this.#turn + 1) % lanes.length;
       const lane = lanes[this.#turn] as Lane;
-      if (!this.#context.health.avoids(lane.queue)) return lane;
+      if (!this.#context.brokers.avoids(lane.queue) && lane.queue.brokerName !== failedBroker) return lane;
       if (!fallback || fallback.queue.brokerName === failedBroker) fallback = lane;
     }
     this.#turn++;
@@ -137,52 +137,45 @@ export class TopicPublisher {
   }
 
   /** Sends parcels in one request, and settles them. It never rejects. */
-  async #deliver(lane: Lane, parcels: [Parcel, ...Parcel[]]): Promise<void> {
+  async #deliver(lane: Lane, parcels: Parcels): Promise<void> {
     try {
-      const { queue, reply } = await this.#request(lane.queue, parcels);
-      this.#resolve(parcels, queue, reply);
+      await this.#request(lane.queue, parcels);
     } catch (error) {
-      if (parcels.length > 1 && error instanceof BrokerError && !isOverload(error)) {
-        // Nothing was stored, and one message may be to blame. Each gets the answer that it would have had alone.
-        return lane.putBack(parcels);
-      }
-      // In an outage, those behind would each wait out the same timeouts, or be stored after a gap in their order.
-      const behind = isRetriable(error) && (!(error instanceof BrokerError) || isOverload(error)) ? lane.clear() : [];
-      this.#reject([...parcels, ...behind], error);
+      if (mayBlameOne(parcels, error)) return lane.putBack(parcels);
+      // Those behind would be stored after a gap in their order, or each wait out the same outage.
+      const failsRest = isRetriable(error) && (parcels[0].pin !== undefined || !(error instanceof BrokerError));
+      return this.#reject([...parcels, ...(failsRest ? lane.clear() : [])], error);
     }
+    this.#context.onSettled(parcels.length);
   }
 
-  async #request(
-    first: MessageQueue,
-    parcels: [Parcel, ...Parcel[]],
-  ): Promise<{ queue: MessageQueue; reply: SendReply | undefined }> {
-    const { instance, settings, health } = this.#context;
-    const [{ kind, pin, first: message, batch }] = parcels;
-    const messages = batch ?? (parcels.length > 1 ? parcels.map((parcel) => parcel.first) : undefined);
-    const payload = messages ? batchPayload(messages) : await singlePayload(message, settings);
-    let queue = !pin && health.avoids(first) ? this.#nextLane().queue : first;
+  async #request(chosen: MessageQueue, parcels: Parcels): Promise<void> {
+    const { instance, settings, brokers } = this.#context;
+    const [{ kind, pin, first, batch, resolve }] = parcels;
+    let payload: Payload;
+    if (batch) payload = batchPayload(batch);
+    else if (parcels.length > 1) payload = sharedPayload(parcels, brokers.stampOf(chosen.brokerName) ?? '');
+    else payload = await singlePayload(first, settings);
+
+    let queue = !pin && brokers.avoids(chosen) ? this.#nextLane().queue : chosen;
     let backoff: Backoff | undefined;
     for (let retries = settings.retryTimesWhenSendFailed; ; retries--) {
       const { brokerName } = queue;
       try {
-        if (message.delay === 'TIMER') await health.requireTimers(queue);
-        const { producerGroup } = settings;
-        const request = { producerGroup, queue, bornTimestamp: message.bornTimestamp, ...payload };
-        if (kind === 'ONE_WAY')
-          return await instance.sender.sendOneWay(request).then(() => ({ queue, reply: undefined }));
-        const reply = await instance.sender.send(request, settings.sendMsgTimeoutMs);
-        health.answered(brokerName);
-        return { queue, reply };
+        if (first.delay === 'TIMER') await brokers.requireTimers(queue);
+        const request = { producerGroup: settings.producerGroup, queue, ...payload };
+        if (kind === 'ONE_WAY') return await instance.sender.sendOneWay(request).then(() => resolve(undefined));
+        return this.#resolve(parcels, queue, await instance.sender.send(request, settings.sendMsgTimeoutMs));
       } catch (error) {
         // A broker that is being drained denies writes, and leaves the route at the same time.
-        const drained = error instanceof AccessDeniedError && !pin;
-        if (!isRetriable(error) && !drained) throw error;
-        health.failed(brokerName);
+        const denied = error instanceof AccessDeniedError;
+        if (mayBlameOne(parcels, error) || !(denied || isRetriable(error))) throw error;
+        if (!denied) brokers.failed(brokerName);
         const refreshed = this.refresh();
         if (retries === 0) throw error;
         if (!pin) queue = this.#nextLane(brokerName).queue;
         if (queue.brokerName !== brokerName) continue;
-        if (drained) throw error;
+        if (denied) throw error;
         // The same broker again: give it a moment, in which a new master or queue count may turn up.
         await (backoff ??= new Backoff(100, 1000)).wait();
         if (error instanceof BrokerError) await refreshed;
@@ -191,37 +184,46 @@ export class TopicPublisher {
     }
   }
 
-  #resolve(parcels: readonly Parcel[], messageQueue: MessageQueue, reply: SendReply | undefined): void {
-    const offsetMsgIds = reply?.offsetMsgId.split(',') ?? [];
-    const sendStatus = sendStatusOf(reply?.code ?? ResponseCode.SUCCESS);
-    const resultOf = ({ msgId }: CheckedMessage, index: number): SendResult => ({
-      sendStatus,
-      msgId,
-      offsetMsgId: offsetMsgIds[index] ?? offsetMsgIds[0] ?? '',
-      messageQueue,
-      queueOffset: (reply?.queueOffset ?? 0) + index,
-    });
-    parcels.forEach((parcel, index) => {
-      const outcome = reply && (parcel.batch ? parcel.batch.map(resultOf) : resultOf(parcel.first, index));
-      parcel.resolve(outcome);
-      this.#context.onSettled(parcel, outcome);
-    });
+  #resolve(parcels: Parcels, messageQueue: MessageQueue, reply: SendReply): void {
+    const { brokers, onStored } = this.#context;
+    const [{ first, batch, resolve }] = parcels;
+    brokers.answered(messageQueue, reply);
+    this.#takesKeyless ||= !batch && !first.hasKeys;
+    const region = onStored && brokers.traceRegionOf(messageQueue.brokerName);
+    const offsetMsgIds = reply.offsetMsgId.split(',');
+    const sendStatus = sendStatusOf(reply.code);
+    const resultOf = (message: CheckedMessage, index: number): SendResult => {
+      const offsetMsgId = offsetMsgIds[index] ?? '';
+      const queueOffset = reply.queueOffset + index;
+      const result = { sendStatus, msgId: message.msgId, offsetMsgId, messageQueue, queueOffset };
+      if (region !== undefined) onStored?.(message, result, region);
+      return result;
+    };
+    if (batch) resolve(batch.map(resultOf));
+    else parcels.forEach((parcel, index) => parcel.resolve(resultOf(parcel.first, index)));
   }
 
   #reject(parcels: readonly Parcel[], error: unknown): void {
-    for (const parcel of parcels) {
-      parcel.reject(error);
-      this.#context.onSettled(parcel, undefined);
-    }
+    for (const parcel of parcels) parcel.reject(error);
+    this.#context.onSettled(parcels.length);
   }
 }
 
-function isOverload(error: unknown): boolean {
-  return isRefusal(error, ResponseCode.SYSTEM_BUSY, ResponseCode.SERVICE_NOT_AVAILABLE);
+/** Whether a shared request was refused for what may be one message's fault. Each then gets an answer of its own. */
+function mayBlameOne(parcels: Parcels, error: unknown): boolean {
+  const overloaded = isRefusal(error, ResponseCode.SYSTEM_BUSY, ResponseCode.SERVICE_NOT_AVAILABLE);
+  return parcels.length > 1 && error instanceof BrokerError && !overloaded;
 }
 
-function batchPayload(messages: readonly CheckedMessage[]): Payload {
-  return { body: encodeBatch(messages), properties: '', sysFlag: 0, flag: 0, batch: true };
+/** The header has no id of its own: with one, some topics would store the batch as a single record. */
+function batchPayload(entries: readonly BatchEntry[]): Payload {
+  return { body: encodeBatch(entries), properties: '', sysFlag: 0, flag: 0, batch: true };
+}
+
+function sharedPayload(parcels: Parcels, stamp: string): Payload {
+  return batchPayload(
+    parcels.map(({ first: { flag, body, properties } }) => ({ flag, body, properties: properties + stamp })),
+  );
 }
 
 async function singlePayload({ body, properties, flag }: CheckedMessage, settings: PublishSettings): Promise<Payload> {

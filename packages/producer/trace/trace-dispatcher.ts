@@ -4,6 +4,7 @@ import type { MessageExt } from '../../protocol/message-ext';
 import { encodeProperties, Property, propertyReader } from '../../protocol/properties';
 import type { Logger } from '../../remoting/logger';
 import { now, wallClock, within } from '../../remoting/time';
+import { DEFAULT_REGION } from '../known-brokers';
 import type { CheckedMessage } from '../message';
 import { newMessageId } from '../message-id';
 import type { Parcel, SendResult } from '../parcel';
@@ -11,13 +12,13 @@ import { Publisher } from '../publisher';
 
 const FLUSH_MS = 500;
 /** In UTF-16 units, of up to 3 bytes each. A trace message's keys must fit the 32 KiB of its properties. */
-const MAX_KEYS_LENGTH = 8000;
+const MAX_KEYS_LENGTH = 10_000;
+const FLUSH_KEYS_LENGTH = 8000;
 const MAX_RECORDS_LENGTH = 128 * 1024;
 /** Past this many trace messages on their way, records are dropped. */
 const MAX_IN_FLIGHT = 32;
 const CLOSE_WAIT_MS = 1000;
 const WARNING_GAP_MS = 60_000;
-const DEFAULT_REGION = 'DefaultRegion';
 
 const OUTCOME_CODES = { SUCCESS: 0, TIME_OUT: 1, EXCEPTION: 2, FAILED: 4 } as const;
 const MESSAGE_TYPES = { NORMAL: 0, DELAYED: 3 } as const;
@@ -79,17 +80,17 @@ export class TraceDispatcher {
   }
 
   /** Records a send that a broker has answered. */
-  sent(message: CheckedMessage, { sendStatus, offsetMsgId, messageQueue }: SendResult): void {
+  sent(message: CheckedMessage, { sendStatus, offsetMsgId, messageQueue }: SendResult, region: string): void {
     const { group, instance, traceTopic } = this.#options;
-    const { topic, msgId, properties, bornTimestamp, body } = message;
+    const { topic, msgId, properties, createdAt, body } = message;
     if (topic === traceTopic) return;
     const keys = readKeys(properties);
     const storeHost = instance.routes.knownMaster(messageQueue.brokerName);
-    const cost = Math.max(0, wallClock() - bornTimestamp);
+    const cost = Math.max(0, wallClock() - createdAt);
     const type = message.delay ? MESSAGE_TYPES.DELAYED : MESSAGE_TYPES.NORMAL;
     const what = [topic, msgId, readTag(properties), keys, storeHost, body.length];
     const how = [cost, type, offsetMsgId, sendStatus === 'SEND_OK'];
-    this.#add(msgId, keys, ['Pub', bornTimestamp, DEFAULT_REGION, group, ...what, ...how]);
+    this.#add(msgId, keys, ['Pub', createdAt, region, group, ...what, ...how]);
   }
 
   /** Publishes what is left, waiting a second at most. */
@@ -103,11 +104,11 @@ export class TraceDispatcher {
     // Another client's text may hold the byte that separates fields.
     this.#records += fields.map((field) => String(field ?? null).replaceAll('\u0001', ' ')).join('\u0001') + '\u0002';
     for (const key of [msgId, ...(keys?.split(' ') ?? [])]) {
-      if (this.#keys.has(key) || this.#keysLength + key.length > MAX_KEYS_LENGTH + 2000) continue;
+      if (this.#keys.has(key) || this.#keysLength + key.length > MAX_KEYS_LENGTH) continue;
       this.#keys.add(key);
       this.#keysLength += key.length + 1;
     }
-    if (this.#keysLength >= MAX_KEYS_LENGTH || this.#records.length >= MAX_RECORDS_LENGTH) this.#flush();
+    if (this.#keysLength >= FLUSH_KEYS_LENGTH || this.#records.length >= MAX_RECORDS_LENGTH) this.#flush();
     else this.#timer ??= setTimeout(() => this.#flush(), FLUSH_MS).unref();
   }
 
@@ -127,18 +128,19 @@ export class TraceDispatcher {
   }
 
   #parcel(records: string, keys: string, resolve: Parcel['resolve'], reject: Parcel['reject']): Parcel {
-    const bornTimestamp = wallClock();
-    const msgId = newMessageId(bornTimestamp);
+    const createdAt = wallClock();
+    const msgId = newMessageId(createdAt);
     const first: CheckedMessage = {
       topic: this.#options.traceTopic,
       body: Buffer.from(records),
       properties: encodeProperties({ [Property.UNIQ_KEY]: msgId, [Property.KEYS]: keys }),
       flag: 0,
       msgId,
-      bornTimestamp,
+      createdAt,
       shardingKey: undefined,
       delay: undefined,
       alone: true,
+      hasKeys: true,
     };
     return { kind: 'SINGLE', first, batch: undefined, pin: undefined, resolve, reject };
   }

@@ -1,0 +1,63 @@
+import { isRefusal } from '../../client/errors';
+import type { MQClientInstance } from '../../client/mq-client-instance';
+import type { BrokerData } from '../../protocol/bodies';
+import { MASTER_ID, ResponseCode } from '../../protocol/codes';
+import { compareText, type MessageQueue } from '../../protocol/message-queue';
+import { quote, RocketMQError } from '../../remoting/errors';
+import type { Logger } from '../../remoting/logger';
+import { oneOf, refuse, type Rule } from '../../remoting/options';
+import { toEpochMs } from '../message';
+
+/** What every operation of the admin works with. */
+export interface AdminContext {
+  readonly instance: MQClientInstance;
+  /** The name that messages are read under. Nothing joins it or commits for it. */
+  readonly readerGroup: string;
+  readonly maxMessageBytes: number;
+  readonly logger: Logger;
+  /** Aborts when the operation is to end. */
+  readonly signal: AbortSignal;
+}
+
+/** A place in every queue of a topic: the first message stored at or after a time, the oldest, or the next to come. */
+export type Position = Date | 'begin' | 'end';
+
+export const positionRule: Rule<Position> = (value, name) => {
+  if (typeof value !== 'string') return new Date(toEpochMs(value, name));
+  if (!/^\s*(begin|end)\s*$/i.test(value)) refuse(name, `a Date, 'begin' or 'end'`, value);
+  return oneOf(['begin', 'end'])(value, name);
+};
+
+export function offsetOf(context: AdminContext, queue: MessageQueue, position: Position): Promise<number> {
+  const { queues } = context.instance;
+  if (position === 'begin') return queues.minOffset(queue);
+  return position === 'end' ? queues.maxOffset(queue) : queues.offsetAt(context.readerGroup, queue, position.getTime());
+}
+
+/** Every broker that has a master, by name. */
+export async function listMasters({ instance: { routes } }: AdminContext): Promise<BrokerData[]> {
+  const { brokerAddrTable } = await routes.nameServers.clusterInfo().catch((cause: unknown) => {
+    if (!isRefusal(cause, ResponseCode.REQUEST_CODE_NOT_SUPPORTED)) throw cause;
+    const message = 'This needs a name server, and namesrvAddr seems to be a proxy, which does not list brokers.';
+    throw new RocketMQError('NOT_SUPPORTED', message, { cause });
+  });
+  const masters = Object.values(brokerAddrTable).filter((data) => MASTER_ID in data.brokerAddrs);
+  if (masters.length === 0) {
+    throw new RocketMQError('NO_BROKER', 'No master broker is registered with the name server.', { retriable: true });
+  }
+  for (const data of masters) routes.learn(data);
+  return masters.sort((a, b) => compareText(a.brokerName, b.brokerName));
+}
+
+/** The readable queues of a topic that has to exist. */
+export async function readQueuesOf({ instance }: AdminContext, topic: string): Promise<readonly MessageQueue[]> {
+  const { readQueues } = await instance.routes.require(topic);
+  if (readQueues.length > 0) return readQueues;
+  const advice = 'Give it the read permission: mqadmin updateTopicPerm -p 6.';
+  throw new RocketMQError('ACCESS_DENIED', `The topic ${quote(topic)} is not readable on any broker. ${advice}`);
+}
+
+export function groupNotFound(group: string): RocketMQError {
+  const advice = 'Check its spelling and the namespace. A broadcast group is known only while it runs.';
+  return new RocketMQError('GROUP_NOT_FOUND', `The group ${quote(group)} has no members and no offsets. ${advice}`);
+}

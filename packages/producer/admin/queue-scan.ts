@@ -1,0 +1,136 @@
+import type { PullResult } from '../../client/queue-api';
+import { loadCodec } from '../../protocol/compression';
+import { MessageExt } from '../../protocol/message-ext';
+import { type MessageQueue, queueKey } from '../../protocol/message-queue';
+import { RecordSet } from '../../protocol/record-set';
+import { MessageSelector } from '../../protocol/selector';
+import { isRetriable } from '../../remoting/errors';
+import { Backoff, sleep } from '../../remoting/time';
+import type { AdminContext } from './admin-context';
+
+/** The most that a broker at default settings puts in a reply. */
+const FULL_STRIDE = 32;
+/** After this many replies as predicted, a stride that has shrunk is tried at full length again. */
+const REGROW_AFTER = 64;
+const HOLD_MS = 15_000;
+const MAX_BATCH_BYTES = 4 * 1024 * 1024;
+const EVERYTHING = MessageSelector.byTag('*');
+
+export interface ScanOptions {
+  readonly from: number;
+  /** The offset to stop before. With Infinity it waits for new messages, and outlasts outages. */
+  readonly to: number;
+  readonly selector?: MessageSelector | undefined;
+  /** Pulls in flight at once. */
+  readonly window?: number;
+}
+
+/** Reads a stretch of one queue, in order, without joining a group. It reads no further ahead than its window. */
+export async function* scanQueue(
+  context: AdminContext,
+  queue: MessageQueue,
+  { from, to, selector = EVERYTHING, window = 8 }: ScanOptions,
+): AsyncGenerator<RecordSet, void> {
+  const { instance, readerGroup: consumerGroup, signal, logger } = context;
+  const source = { queue, namespace: instance.namespace, tags: selector.tags };
+  // With a filter, where a reply ends cannot be foreseen.
+  const depth = selector.expression === '*' ? window : 1;
+  const backoff = new Backoff(100, 2000);
+  let ahead: { offset: number; reply: Promise<PullResult> }[] = [];
+  let [cursor, stride, asPredicted, failing] = [from, FULL_STRIDE, 0, false];
+  let knownEnd = to === Infinity ? from : to;
+  const pull = (offset: number): void => {
+    const holdMs = offset >= knownEnd ? HOLD_MS : 0;
+    const maxMessages = Math.min(stride, to - offset);
+    const reply = instance.queues.pull({ consumerGroup, queue, offset, maxMessages, holdMs, selector });
+    reply.catch(() => undefined);
+    ahead.push({ offset, reply });
+  };
+
+  while (cursor < to && !signal.aborted) {
+    if (ahead[0]?.offset !== cursor) {
+      ahead = [];
+      pull(cursor);
+    }
+    for (let next; ahead.length < depth && (next = (ahead.at(-1)?.offset ?? cursor) + stride) < knownEnd;) pull(next);
+    let reply: PullResult;
+    try {
+      reply = await (ahead.shift() as (typeof ahead)[0]).reply;
+    } catch (err) {
+      if (signal.aborted) return;
+      if (to !== Infinity || !isRetriable(err)) throw err;
+      if (!failing) logger.warn({ err, queue: queueKey(queue) }, 'A queue cannot be read at present. Trying again.');
+      failing = true;
+      ahead = [];
+      await backoff.wait(signal);
+      await instance.routes.refresh(queue.topic).catch(() => undefined);
+      continue;
+    }
+    failing = false;
+    backoff.reset();
+    // An operator's reset of the borrowed group is not meant for this reader.
+    if (reply.status === 'RESET') continue;
+    const covered = reply.nextOffset - cursor;
+    if (covered <= 0 && to !== Infinity) return;
+    if (covered === 0) await sleep(10, signal);
+    if (to === Infinity) knownEnd = reply.maxOffset;
+    if (depth > 1 && covered > 0 && covered < stride && reply.nextOffset < knownEnd)
+      [stride, asPredicted] = [covered, 0];
+    else if (++asPredicted === REGROW_AFTER) stride = FULL_STRIDE;
+
+    const records = new RecordSet(reply.records, source);
+    records.dropBefore(cursor);
+    while (records.positions.length > 0 && records.offsetAt(records.positions.length - 1) >= to)
+      records.positions.pop();
+    cursor = reply.nextOffset;
+    if (records.positions.length > 0) yield records;
+  }
+}
+
+/** Inflates records, a bounded amount at a time. One that cannot be inflated is logged, and keeps its stored body. */
+export async function* decodeAll(context: AdminContext, records: RecordSet): AsyncGenerator<MessageExt[], void> {
+  let [batch, bytes] = [[] as MessageExt[], 0];
+  for (const [index, at] of records.positions.entries()) {
+    const loading = loadCodec(records.reader.sysFlag(at));
+    if (loading) await loading;
+    const message = decodeOne(context, records, index);
+    batch.push(message);
+    if ((bytes += message.body.length) < MAX_BATCH_BYTES) continue;
+    yield batch;
+    [batch, bytes] = [[], 0];
+  }
+  if (batch.length > 0) yield batch;
+}
+
+function decodeOne({ maxMessageBytes, logger }: AdminContext, records: RecordSet, index: number): MessageExt {
+  try {
+    return MessageExt.decode(records, index, maxMessageBytes);
+  } catch (err) {
+    const message = new MessageExt(records, index);
+    logger.warn({ err, msgId: message.msgId }, 'A body cannot be inflated, and is given as it is stored.');
+    return message;
+  }
+}
+
+/** The messages of a stretch, with their bodies as stored. */
+export async function* scanStored(
+  context: AdminContext,
+  queue: MessageQueue,
+  options: ScanOptions,
+): AsyncGenerator<MessageExt, void> {
+  for await (const records of scanQueue(context, queue, options)) {
+    for (const index of records.positions.keys()) yield new MessageExt(records, index);
+  }
+  // A stretch that was cut short must not pass for the whole.
+  context.signal.throwIfAborted();
+}
+
+/** The first message of a stretch. */
+export async function firstStored(
+  context: AdminContext,
+  queue: MessageQueue,
+  options: ScanOptions,
+): Promise<MessageExt | undefined> {
+  for await (const message of scanStored(context, queue, { ...options, window: 1 })) return message;
+  return undefined;
+}

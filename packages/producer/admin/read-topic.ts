@@ -1,0 +1,150 @@
+import { setMaxListeners } from 'node:events';
+import { clearInterval, setInterval } from 'node:timers';
+import { fanOut } from '../../client/fan-out';
+import type { MessageExt } from '../../protocol/message-ext';
+import { type MessageQueue, queueKey } from '../../protocol/message-queue';
+import type { RecordSet } from '../../protocol/record-set';
+import { type MessageSelector, type SelectorInput, toSelector, toSubscriptionData } from '../../protocol/selector';
+import { InvalidArgumentError, quote } from '../../remoting/errors';
+import {
+  abortSignal,
+  boolean,
+  callback,
+  integer,
+  optional,
+  readOptions,
+  type Rule,
+  type Rules,
+  withDefault,
+} from '../../remoting/options';
+import { wallClock } from '../../remoting/time';
+import { type AdminContext, offsetOf, type Position, positionRule, readQueuesOf } from './admin-context';
+import { decodeAll, scanQueue } from './queue-scan';
+
+const PULLS_IN_FLIGHT = 64;
+const MAX_WINDOW = 16;
+const ROUTE_REFRESH_MS = 10_000;
+
+/** The options of `MQAdmin.read`. */
+export interface ReadOptions {
+  /** Where to start in each queue. Default `'begin'`. */
+  readonly from?: Position | { readonly offset: number } | undefined;
+  /** Tags or a `MessageSelector`. Default: every message. */
+  readonly selector?: SelectorInput | undefined;
+  /** Which queues to read. Default: all. */
+  readonly queues?: ((queue: MessageQueue) => boolean) | undefined;
+  /** Waits for new messages, and through outages, instead of stopping where the queues ended at the call. */
+  readonly follow?: boolean | undefined;
+  /** Ends the iteration, without an error. */
+  readonly signal?: AbortSignal | undefined;
+}
+
+const fromRule: Rule<Position | number> = (value, name) =>
+  typeof value === 'object' && value !== null && 'offset' in value
+    ? integer(0)(value.offset, `${name}.offset`)
+    : positionRule(value, name);
+
+const readRules = {
+  from: withDefault(fromRule, 'begin'),
+  selector: (value): MessageSelector => toSelector(value as SelectorInput | undefined),
+  queues: withDefault(callback<(queue: MessageQueue) => boolean>(), () => true),
+  follow: withDefault(boolean, false),
+  signal: optional(abortSignal),
+} satisfies Rules<ReadOptions>;
+
+type Scan = AsyncGenerator<RecordSet, void>;
+
+/** Fixes where each queue starts, and gives what reads on from there. */
+export async function readTopic(
+  outer: AdminContext,
+  topic: string,
+  options: ReadOptions,
+): Promise<AsyncGenerator<MessageExt[], void>> {
+  const { from, selector, queues: wanted, follow, signal } = readOptions('read', options, readRules);
+  const { instance, readerGroup } = outer;
+  const queues = (await readQueuesOf(outer, topic)).filter(wanted);
+  if (queues.length === 0) throw new InvalidArgumentError(`No queue of ${quote(topic)} is among those asked for.`);
+  if (selector.type === 'SQL92') {
+    // On a pull, a condition that does not compile matches everything.
+    const [owner, data] = [
+      { consumerGroup: readerGroup, clientId: instance.clientId },
+      toSubscriptionData(topic, selector, wallClock()),
+    ];
+    await fanOut(new Set(queues.map((queue) => queue.brokerName)), (name) =>
+      instance.groups.checkSubscription(name, owner, data),
+    );
+  }
+
+  const ended = new AbortController();
+  const context = { ...outer, signal: AbortSignal.any([outer.signal, ended.signal, ...(signal ? [signal] : [])]) };
+  setMaxListeners(0, context.signal);
+  const window = Math.max(1, Math.min(MAX_WINDOW, Math.floor(PULLS_IN_FLIGHT / queues.length)));
+  const scans = await fanOut(queues, async (queue) => {
+    const end = await instance.queues.maxOffset(queue);
+    const start = typeof from === 'number' ? Math.min(from, end) : await offsetOf(context, queue, from);
+    return scanQueue(context, queue, { from: start, to: follow ? Infinity : end, selector, window });
+  });
+
+  const known = new Set(queues.map(queueKey));
+  const findNewQueues = async (): Promise<Scan[]> => {
+    const added = (await readQueuesOf(context, topic)).filter((queue) => wanted(queue) && !known.has(queueKey(queue)));
+    for (const queue of added) known.add(queueKey(queue));
+    const startOf = (queue: MessageQueue): Promise<number> =>
+      offsetOf(context, queue, from === 'begin' ? from : openedAt);
+    return added.map(async function* (queue) {
+      yield* scanQueue(context, queue, { from: await startOf(queue), to: Infinity, selector, window: 1 });
+    });
+  };
+  // A broker that was down at the call brings old messages with it, so a queue that appears is not read from its start.
+  const openedAt = from instanceof Date ? from : new Date(wallClock());
+  return merge(context, scans, follow ? findNewQueues : undefined, ended);
+}
+
+/** Takes from each scan in turn as it has something. A scan goes on only once its last reply has been taken. */
+async function* merge(
+  context: AdminContext,
+  scans: readonly Scan[],
+  findMore: (() => Promise<Scan[]>) | undefined,
+  ended: AbortController,
+): AsyncGenerator<MessageExt[], void> {
+  const settled: { scan: Scan; step: Promise<IteratorResult<RecordSet, void>> }[] = [];
+  let pending = 0;
+  let wake = (): void => undefined;
+  const advance = (scan: Scan): void => {
+    const step = scan.next();
+    const report = (): void => {
+      settled.push({ scan, step });
+      wake();
+    };
+    pending++;
+    step.then(report, report);
+  };
+  const lookForMore = (): void =>
+    void findMore?.().then(
+      (more) => more.forEach(advance),
+      () => undefined,
+    );
+  const timer = setInterval(lookForMore, ROUTE_REFRESH_MS).unref();
+  context.signal.addEventListener('abort', () => {
+    clearInterval(timer);
+    wake();
+  });
+  try {
+    scans.forEach(advance);
+    while (pending > 0 && !context.signal.aborted) {
+      const next = settled.shift();
+      if (!next) {
+        await new Promise<void>((resolve) => (wake = resolve));
+        continue;
+      }
+      pending--;
+      const step = await next.step;
+      if (step.done) continue;
+      advance(next.scan);
+      yield* decodeAll(context, step.value);
+    }
+  } finally {
+    clearInterval(timer);
+    ended.abort();
+  }
+}

@@ -1,0 +1,106 @@
+import { setTimeout } from 'node:timers';
+import type { MQClientInstance } from '../client/mq-client-instance';
+import type { SendReply } from '../client/send-api';
+import { VERSION_5 } from '../protocol/codes';
+import type { MessageQueue } from '../protocol/message-queue';
+import { AUTO_CREATE_TOPIC } from '../protocol/names';
+import { encodeProperties } from '../protocol/properties';
+import { quote, RocketMQError } from '../remoting/errors';
+import { now } from '../remoting/time';
+
+/** The region of a broker that names none. */
+export const DEFAULT_REGION = 'DefaultRegion';
+const PROBE_GAP_MS = 3000;
+
+interface Traits extends Pick<SendReply, 'version' | 'region' | 'traceOn'> {
+  stamp: string | undefined;
+}
+
+/** What a producer has learnt about brokers: which to keep away from, what they add to a message, and which have timers. */
+export class KnownBrokers {
+  readonly #instance: MQClientInstance;
+  /** When to ask each failed broker whether it is back. No message is risked on finding out. */
+  readonly #probeAt = new Map<string, number>();
+  readonly #timerChecks = new Map<string, Promise<void>>();
+  readonly #traits = new Map<string, Traits>();
+
+  constructor(instance: MQClientInstance) {
+    this.#instance = instance;
+  }
+
+  failed(brokerName: string): void {
+    if (!this.#probeAt.has(brokerName)) this.#probeAt.set(brokerName, now() + PROBE_GAP_MS);
+    this.#timerChecks.delete(brokerName);
+  }
+
+  answered(queue: MessageQueue, { version, region, traceOn }: SendReply): void {
+    this.#probeAt.delete(queue.brokerName);
+    const known = this.#traits.get(queue.brokerName);
+    if (known?.version === version && known.region === region && known.traceOn === traceOn) return;
+    const traits = { version, region, traceOn, stamp: version < VERSION_5 ? '' : undefined };
+    this.#traits.set(queue.brokerName, traits);
+    if (traits.stamp === undefined) void this.#learnStamp(queue, traits);
+  }
+
+  /**
+   * The properties that the broker adds to a message sent alone but not to one in a batch. With them, the two are stored
+   * alike. Undefined until the broker has answered a send.
+   */
+  stampOf(brokerName: string): string | undefined {
+    return this.#traits.get(brokerName)?.stamp;
+  }
+
+  /** The broker's region, or undefined if it wants no traces. */
+  traceRegionOf(brokerName: string): string | undefined {
+    const traits = this.#traits.get(brokerName);
+    return traits?.traceOn === 'false' ? undefined : (traits?.region ?? DEFAULT_REGION);
+  }
+
+  /** Whether a message that may go anywhere should go elsewhere. */
+  avoids(queue: MessageQueue): boolean {
+    if (this.#probeAt.size === 0) return false;
+    const probeAt = this.#probeAt.get(queue.brokerName);
+    if (probeAt !== undefined && probeAt <= now()) void this.#probe(queue);
+    return probeAt !== undefined;
+  }
+
+  /** Rejects for a 4.x broker, which would take a timed message and deliver it at once. */
+  requireTimers(queue: MessageQueue): Promise<void> {
+    const { brokerName } = queue;
+    let check = this.#timerChecks.get(brokerName);
+    if (!check) {
+      check = this.#instance.sender.version(queue).then((version) => {
+        if (version >= VERSION_5) return;
+        const problem = `deliverAt needs RocketMQ 5, and ${quote(brokerName)} is older, so the message was not sent.`;
+        throw new RocketMQError('NOT_SUPPORTED', `${problem} Use delayLevel.`);
+      });
+      this.#timerChecks.set(brokerName, check);
+      check.catch(() => this.#timerChecks.delete(brokerName));
+    }
+    return check;
+  }
+
+  async #learnStamp({ topic, brokerName }: MessageQueue, traits: Traits): Promise<void> {
+    const { routes, namespace } = this.#instance;
+    const clusterIn = async (name: string): Promise<string | undefined> =>
+      (await routes.nameServers.route(name))?.brokerDatas.find((data) => data.brokerName === brokerName)?.cluster;
+    try {
+      const cluster = (await clusterIn(namespace.wrap(topic))) ?? (await clusterIn(AUTO_CREATE_TOPIC));
+      if (cluster)
+        traits.stamp = encodeProperties({ MSG_REGION: traits.region, TRACE_ON: traits.traceOn, CLUSTER: cluster });
+    } catch {
+      // Messages go alone meanwhile.
+    }
+    if (traits.stamp === undefined) setTimeout(() => this.#traits.delete(brokerName), PROBE_GAP_MS).unref();
+  }
+
+  async #probe(queue: MessageQueue): Promise<void> {
+    this.#probeAt.set(queue.brokerName, Infinity);
+    try {
+      await this.#instance.sender.version(queue);
+      this.#probeAt.delete(queue.brokerName);
+    } catch {
+      if (this.#probeAt.has(queue.brokerName)) this.#probeAt.set(queue.brokerName, now() + PROBE_GAP_MS);
+    }
+  }
+}
