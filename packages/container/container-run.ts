@@ -42,6 +42,7 @@ export class ContainerRun<T, M> {
     this.#session = config.source.open({
       prefetchCount,
       batchSize,
+      manual: config.acknowledgeMode === 'MANUAL',
       shutdownTimeoutMs,
       missingQueuesFatal,
       logger,

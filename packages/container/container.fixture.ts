@@ -1,22 +1,18 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { SimpleMessageListenerContainer, textConverter } from '.';
+import { until } from '../../scripts/scenario/until';
 
 /** The strings "0" to "count - 1". */
 export const numbers = (count, from = 0) => Array.from({ length: count }, (_, index) => String(from + index));
 
 export const sorted = (bodies) => [...bodies].sort((a, b) => String(a).localeCompare(b, 'en', { numeric: true }));
 
-/** Waits until `check` stops throwing, and fails with its last error. */
-export async function eventually(check, timeoutMs = 45_000) {
-  const deadline = Date.now() + timeoutMs;
-  for (;;) {
-    try {
-      return await check();
-    } catch (error) {
-      if (Date.now() > deadline) throw error;
-      await sleep(20);
-    }
-  }
+/** Waits until the expectations in `check` hold. */
+export function eventually(check, timeoutMs = 45_000) {
+  const holds = async () => {
+    await check();
+    return true;
+  };
+  return until(holds, String(check), timeoutMs);
 }
 
 /** A promise that the test resolves with `open()`. */

@@ -125,6 +125,7 @@ export class TrackedDelivery<T, M> implements Delivery<T, M> {
   finish(): void {
     this.#running = false;
     if (this.#settled) this.#unwatch();
+    this.#parcel.finished?.();
   }
 
   /** Work on a message that is already settled still counts when its feed is lost, so only `stop()` aborts that. */

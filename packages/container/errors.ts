@@ -26,19 +26,12 @@ export class ListenerExecutionFailedError<T = unknown, M = unknown> extends Rock
   }
 }
 
-/** The converter threw. */
+/** The converter threw `cause`. Its text is left out of this message, because parsers quote the body. */
 export class MessageConversionError extends RocketMQError {
   override readonly name = 'MessageConversionError';
-  readonly #reason: unknown;
 
-  constructor(bytes: number, reason: unknown) {
-    super('MESSAGE_CONVERSION_FAILED', `The converter could not read a body of ${bytes} bytes.`);
-    this.#reason = reason;
-  }
-
-  /** What the converter threw. It is not `cause`, which loggers print, because parsers quote the body. */
-  get reason(): unknown {
-    return this.#reason;
+  constructor(bytes: number, cause: unknown) {
+    super('MESSAGE_CONVERSION_FAILED', `The converter could not read a body of ${bytes} bytes.`, { cause });
   }
 }
 

@@ -1,3 +1,4 @@
+import { describeThrown } from '../consumer/health';
 import { now, sleep } from '../remoting/time';
 import type { TrackedDelivery } from './delivery';
 import { ListenerExecutionFailedError, MessageConversionError, settlementAskedBy } from './errors';
@@ -22,8 +23,7 @@ export class FailurePolicy<T, M> {
 
   /** The same bytes would fail the same way again, so they are rejected without `retry`. */
   async conversionFailed(delivery: TrackedDelivery<T, M>, thrown: unknown): Promise<void> {
-    const cause = new MessageConversionError(delivery.body.length, thrown);
-    await this.#fail([delivery], cause, settlementAskedBy(thrown) ?? 'reject');
+    await this.#fail([delivery], new MessageConversionError(delivery.body.length, thrown), 'reject');
     delivery.finish();
   }
 
@@ -50,7 +50,7 @@ export class FailurePolicy<T, M> {
         thrown = again;
       }
     }
-    await this.#fail(deliveries, thrown, settlementAskedBy(thrown) ?? (defaultRequeueRejected ? 'requeue' : 'reject'));
+    await this.#fail(deliveries, thrown, defaultRequeueRejected ? 'requeue' : 'reject');
   }
 
   /** False if the wait was cut short because a delivery's queue is being left. */
@@ -65,10 +65,11 @@ export class FailurePolicy<T, M> {
     return !leaving();
   }
 
-  /** Reports the failure and settles it, as given unless `errorHandler` decides otherwise. */
-  async #fail(deliveries: readonly TrackedDelivery<T, M>[], cause: unknown, settlement: Settlement): Promise<void> {
+  /** Reports the failure and settles it: as `errorHandler` asks, else as the cause asks, else with `fallback`. */
+  async #fail(deliveries: readonly TrackedDelivery<T, M>[], cause: unknown, fallback: Settlement): Promise<void> {
     const { errorHandler, logger } = this.#config;
     const error = new ListenerExecutionFailedError<T, M>(deliveries, cause);
+    let settlement = settlementAskedBy(cause) ?? fallback;
     try {
       if (errorHandler) await errorHandler(error);
       else if (settlement !== 'ack') this.#warn(error);
@@ -76,13 +77,17 @@ export class FailurePolicy<T, M> {
       const asked = settlementAskedBy(thrown);
       if (asked !== undefined) settlement = asked;
       else if (thrown === error || thrown === cause) this.#warn(error);
-      else logger.error({ err: thrown }, 'errorHandler threw');
+      else logger.error(describeThrown(thrown), 'errorHandler threw.');
     }
     for (const delivery of deliveries) delivery.settle(settlement);
   }
 
-  #warn({ cause, delivery, message }: ListenerExecutionFailedError<T, M>): void {
-    const { queue, messageId, attempt } = delivery;
-    this.#config.logger.warn({ err: cause, queue, messageId, attempt }, message);
+  #warn({ cause, delivery: { queue, messageId, attempt }, deliveries }: ListenerExecutionFailedError<T, M>): void {
+    const [culprit, thrown] =
+      cause instanceof MessageConversionError ? ['converter', cause.cause] : ['listener', cause];
+    this.#config.logger.warn(
+      { queue, messageId, attempt, messages: deliveries.length, ...describeThrown(thrown) },
+      `The ${culprit} threw. Give the container an errorHandler to see the whole error.`,
+    );
   }
 }

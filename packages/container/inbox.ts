@@ -85,6 +85,7 @@ export class Feed<M> {
 
   /** The broker will deliver everything unsettled again, so nothing more is settled here. */
   lose(): void {
+    if (this.#lost) return;
     this.stop();
     this.#lost = true;
     this.inbox.unsettled -= this.#unsettled;

@@ -25,3 +25,4 @@ export {
   SimpleMessageListenerContainer,
 } from './simple-message-listener-container';
 export type { MessageSource } from './source';
+export { rocketMQSource, type RocketMQSourceOptions } from './rocketmq-source';

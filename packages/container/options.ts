@@ -104,6 +104,19 @@ const converter: Rule<MessageConverter<unknown>> = (value, name) => {
   return callback<MessageConverter<unknown>>()(value, name);
 };
 
+/** A logger that throws must not leave a message unsettled, or crash the process from the background. */
+const logger: Rule<Logger> = (value, name) => {
+  const given = loggerRule(value, name);
+  const guard = (level: keyof Logger) => (fields: object, message: string) => {
+    try {
+      given[level](fields, message);
+    } catch {
+      // There is nowhere left to say so.
+    }
+  };
+  return { debug: guard('debug'), info: guard('info'), warn: guard('warn'), error: guard('error') };
+};
+
 /** The rule for `concurrentConsumers`. */
 export const workerCount = integer(1, 10_000);
 
@@ -129,7 +142,7 @@ const rules = {
   missingQueuesFatal: withDefault(boolean, true),
   recoveryIntervalMs: withDefault(duration(10), 5000),
   shutdownTimeoutMs: withDefault(duration(), 5000),
-  logger: loggerRule,
+  logger,
 } satisfies Rules<ContainerOptions>;
 
 /** For the names of Spring's attributes. */

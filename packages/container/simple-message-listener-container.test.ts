@@ -157,20 +157,25 @@ describe('dispatch', () => {
     expect(container.logs).toHaveLength(5);
   });
 
-  test.each(['by default', 'when errorHandler logs the error'])('no body reaches the log %s', async (when) => {
+  test('no body reaches the log, although errors quote it', async () => {
     const source = handSource();
     const lines = [];
     const logger = pino({}, { write: (line) => lines.push(line) });
-    await using _ = await startContainer({
-      source,
-      logger,
-      converter: jsonConverter(),
-      listener: () => Promise.reject(new Error('boom')),
-      errorHandler: when === 'by default' ? undefined : (err) => logger.warn({ err }),
-    });
+    const listener = ({ payload }) => Promise.reject(new RangeError(payload));
+    await using _ = await startContainer({ source, logger, converter: jsonConverter(), listener });
     source.send(['s3cret', '"s3cret"']);
-    await eventually(() => expect(lines).toHaveLength(2));
-    expect(lines.join()).toContain('boom');
+    await eventually(() =>
+      expect(lines.map((line) => JSON.parse(line).errorType)).toEqual(['SyntaxError', 'RangeError']),
+    );
     expect(lines.join()).not.toContain('s3cret');
+  });
+
+  test('a logger that throws stops no message', async () => {
+    const source = handSource();
+    const broken = () => JSON.parse('');
+    const logger = { debug: broken, info: broken, warn: broken, error: broken };
+    await using _ = await startContainer({ source, logger, listener: broken });
+    source.send(['a', 'b']);
+    await eventually(() => expect(source.settled).toEqual(['requeue a', 'requeue b']));
   });
 });

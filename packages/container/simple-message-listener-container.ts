@@ -1,4 +1,5 @@
 import { EventEmitter } from 'node:events';
+import { describeThrown } from '../consumer/health';
 import { RocketMQError } from '../remoting/errors';
 import { abortSignal, optional, readOptions } from '../remoting/options';
 import { ContainerRun } from './container-run';
@@ -130,8 +131,8 @@ export class SimpleMessageListenerContainer<T = Buffer, M = unknown>
   }
 
   /** @internal */
-  override [EventEmitter.captureRejectionSymbol](err: Error, event: unknown): void {
-    this.#config.logger.error({ err, event }, 'An event listener threw');
+  override [EventEmitter.captureRejectionSymbol](error: Error, ...[event]: unknown[]): void {
+    this.#config.logger.error({ event, ...describeThrown(error) }, 'An event listener threw.');
   }
 
   #begin(): Cycle<T, M> {

@@ -23,12 +23,16 @@ export interface Parcel<M> {
   settle(message: M, settlement: Settlement): void;
   /** The messages from this index on will reach no listener, because their feed has stopped. */
   giveBack?(from: number): void;
+  /** The listener is done with one of the messages, whether or not that is settled. */
+  finished?(): void;
 }
 
 /** What a container gives its source for one run. */
 export interface SourceHost<M> {
   readonly prefetchCount: number;
   readonly batchSize: number;
+  /** Whether deliveries may stay open after their listener call. */
+  readonly manual: boolean;
   readonly shutdownTimeoutMs: number;
   readonly missingQueuesFatal: boolean;
   readonly logger: Logger;
@@ -53,7 +57,7 @@ export interface SourceSession {
   close(drained: Promise<void>): Promise<void>;
 }
 
-/** Where a container's messages come from: `rocketMQSource` or `amqpSource`. It holds no socket, so it can be shared. */
+/** Where a container's messages come from: `rocketMQSource` or `amqpSource`. It connects only when started. */
 export interface MessageSource<M = unknown> {
   /** The topics or queues it reads. */
   readonly queues: readonly string[];

@@ -1,12 +1,10 @@
 import { clearTimeout, setImmediate, setTimeout } from 'node:timers';
+import { TimeSlice } from '../consumer/time-slice';
 import { now, within } from '../remoting/time';
 import type { Delivery, TrackedDelivery } from './delivery';
 import { type Call, FailurePolicy } from './failure-policy';
 import { Inbox } from './inbox';
 import type { ContainerConfig } from './options';
-
-/** How long listeners may run back to back before the rest of the process gets a turn. */
-const SLICE_MS = 4;
 
 const resolved = Promise.resolve();
 
@@ -20,10 +18,10 @@ export class WorkerPool<T, M> {
   readonly #config: ContainerConfig<T, M>;
   readonly #call: Call<T, M>;
   readonly #failures: FailurePolicy<T, M>;
+  readonly #slice = new TimeSlice();
   #size: number;
   #busy = 0;
   #wakeQueued = false;
-  #sliceEnd = 0;
   #yielding = false;
   #batchTimer: NodeJS.Timeout | undefined;
   #batchDue = false;
@@ -134,7 +132,7 @@ export class WorkerPool<T, M> {
         if (acknowledgeMode === 'AUTO') delivery.settle('ack');
         delivery.finish();
       }
-      if (now() > this.#sliceEnd) this.#yield();
+      if (this.#slice.isOver(now())) this.#yield();
     }
     this.#busy--;
     this.#checkIdle();
@@ -194,7 +192,7 @@ export class WorkerPool<T, M> {
     this.#yielding = true;
     setImmediate(() => {
       this.#yielding = false;
-      this.#sliceEnd = now() + SLICE_MS;
+      this.#slice.begin();
       this.#wake();
     });
   }

@@ -1,0 +1,225 @@
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import net from 'node:net';
+import { inspect } from 'node:util';
+import { connect } from 'amqplib';
+import { FatalListenerStartupError } from '..';
+import { startRabbitMQ } from '../../../scripts/cluster';
+import { createContainer, eventually, gate, numbers, sorted, startContainer } from '../container.fixture';
+import { containerContract, expectRestartLosesNothing } from '../contract.fixture';
+import { amqpSource } from '.';
+
+// RabbitMQ is the same whichever RocketMQ version the run is for, so once is enough.
+(process.env.ROCKETMQ_CLUSTER === '5.5.1' ? describe : describe.skip)('on RabbitMQ', () => {
+  let rabbit;
+  beforeAll(async () => {
+    rabbit = await startRabbitMQ();
+  });
+  afterAll(() => rabbit?.stop());
+
+  async function onChannel(use) {
+    const connection = await connect(rabbit.url, { noDelay: true });
+    try {
+      return await use(await connection.createConfirmChannel());
+    } finally {
+      await connection.close();
+    }
+  }
+
+  async function newStage({ queues: count = 1, missing = false, type = 'classic' } = {}) {
+    const queues = Array.from({ length: count }, () => `q-${randomUUID()}`);
+    const dead = `${queues[0]}.dead`;
+    const deadLetters = [];
+    const sourceOptions = { url: rabbit.url, queues };
+    const stage = {
+      queues,
+      sourceOptions,
+      source: amqpSource(sourceOptions),
+      create: () =>
+        onChannel(async (channel) => {
+          await channel.assertQueue(dead);
+          const options = { deadLetterExchange: '', deadLetterRoutingKey: dead, arguments: { 'x-queue-type': type } };
+          for (const queue of queues) await channel.assertQueue(queue, options);
+        }),
+      publish: (bodies, { queue = queues[0], headers } = {}) =>
+        onChannel((channel) => {
+          for (const body of bodies) channel.sendToQueue(queue, Buffer.from(body), { persistent: true, headers });
+          return channel.waitForConfirms();
+        }),
+      deadLetters: () =>
+        onChannel(async (channel) => {
+          for (let got; (got = await channel.get(dead, { noAck: true }));) deadLetters.push(String(got.content));
+          return deadLetters;
+        }),
+      backlog: () =>
+        onChannel(async (channel) => {
+          let sum = 0;
+          for (const queue of queues) sum += (await channel.checkQueue(queue)).messageCount;
+          return sum;
+        }),
+    };
+    if (!missing) await stage.create();
+    return stage;
+  }
+
+  /** A way to the broker that the test can cut or silence. */
+  async function startRelay() {
+    const { hostname, port } = new URL(rabbit.url);
+    const sockets = [];
+    const server = net.createServer((client) => {
+      const upstream = net.connect(Number(port), hostname);
+      client.pipe(upstream).pipe(client);
+      for (const socket of [client, upstream]) sockets.push(socket.on('error', () => {}));
+    });
+    await once(server.listen(0, '127.0.0.1'), 'listening');
+    const cut = () => sockets.forEach((socket) => socket.destroy());
+    return {
+      url: rabbit.url.replace(port, server.address().port),
+      connections: () => sockets.length / 2,
+      cut,
+      silence: () => sockets.forEach((socket) => socket.unpipe()),
+      [Symbol.dispose]: () => (cut(), server.close()),
+    };
+  }
+
+  const consumerCount = (queue) => onChannel(async (channel) => (await channel.checkQueue(queue)).consumerCount);
+
+  describe('the contract', () => containerContract(newStage, 1000));
+
+  test('workers share one connection, each with a channel and a named consumer', async () => {
+    const { queues, publish } = await newStage();
+    using relay = await startRelay();
+    const tags = new Set();
+    let made = 0;
+    const source = amqpSource({ url: relay.url, queues, consumerTagStrategy: (queue) => `${queue}#${made++}` });
+    const listener = ({ message }) => tags.add(message.fields.consumerTag);
+    await using container = await startContainer({ source, listener, concurrentConsumers: 3 });
+    await publish(numbers(30));
+    await eventually(() => expect(sorted(tags)).toEqual(numbers(3).map((n) => `${queues[0]}#${n}`)));
+    expect(relay.connections()).toBe(1);
+    container.setConcurrentConsumers(1);
+    await eventually(async () => expect(await consumerCount(queues[0])).toBe(1));
+  });
+
+  test('more workers than the connection may have channels all work', async () => {
+    const { queues, publish } = await newStage();
+    const hold = gate();
+    const source = amqpSource({ url: `${rabbit.url}?channelMax=4`, queues });
+    await using container = await startContainer({ source, listener: () => hold, concurrentConsumers: 10 });
+    await publish(numbers(10));
+    await eventually(() => expect(container.status().busyConsumers).toBe(10));
+    hold.open();
+  });
+
+  test('prefetchCount is shared between queues', async () => {
+    const stage = await newStage({ queues: 2 });
+    for (const queue of stage.queues) await stage.publish(numbers(20), { queue });
+    const hold = gate();
+    await using container = await startContainer({ source: stage.source, listener: () => hold, prefetchCount: 10 });
+    await eventually(() => expect(container.status()).toMatchObject({ prefetched: 9, unsettled: 1 }));
+    expect(await stage.backlog()).toBe(30);
+    hold.open();
+  });
+
+  test('a delivery from a lost connection is aborted, and its late ack settles no other message', async () => {
+    const stage = await newStage();
+    using relay = await startRelay();
+    const held = [];
+    await using container = await startContainer({
+      source: amqpSource({ url: relay.url, queues: stage.queues }),
+      acknowledgeMode: 'MANUAL',
+      prefetchCount: 2,
+      shutdownTimeoutMs: 50,
+      listener: (delivery) => held.push(delivery),
+    });
+    await stage.publish(['a', 'b']);
+    await eventually(() => expect(held).toHaveLength(2));
+    const { signal } = held[0];
+    relay.cut();
+    await eventually(() => expect(held).toHaveLength(4));
+    expect(held.map((delivery) => delivery.signal.aborted)).toEqual([signal.aborted, true, false, false]);
+    expect(signal.aborted).toBe(true);
+    held[0].ack();
+    held[1].nack({ requeue: false });
+    await container.stop();
+    await eventually(async () => expect(await stage.backlog()).toBe(2), 5000);
+    expect(container.emitted()).toEqual(['started', 'fault', 'recovered', 'stopped']);
+  });
+
+  test('a silent broker cannot hang stop', async () => {
+    const { queues } = await newStage();
+    using relay = await startRelay();
+    const container = await startContainer({ source: amqpSource({ url: relay.url, queues }), listener() {} });
+    relay.silence();
+    await container.stop();
+    expect(container.state).toBe('STOPPED');
+  });
+
+  test('a node that is down is passed over for the next', async () => {
+    const { queues } = await newStage();
+    const down = await startRelay();
+    down[Symbol.dispose]();
+    const source = amqpSource({ url: [down.url, rabbit.url], queues });
+    await using container = await startContainer({ source, listener() {} });
+    expect(container.emitted()).toEqual(['fault', 'started']);
+  });
+
+  test('a deleted queue is read again once it is back, while the other goes on', async () => {
+    const stage = await newStage({ queues: 2 });
+    const seen = [];
+    const listener = ({ payload }) => seen.push(payload);
+    await using container = await startContainer({ source: stage.source, listener, recoveryIntervalMs: 50 });
+    await onChannel((channel) => channel.deleteQueue(stage.queues[0]));
+    await eventually(() => expect(container.events.at(-1).error?.code).toBe('QUEUE_NOT_FOUND'));
+    await stage.publish(['other'], { queue: stage.queues[1] });
+    await eventually(() => expect(seen).toEqual(['other']));
+    await stage.create();
+    await stage.publish(['back']);
+    await eventually(() => expect([seen, container.emitted().at(-1)]).toEqual([['other', 'back'], 'recovered']));
+  });
+
+  test('the container stops when its only queue stays deleted, unless declare brings it back', async () => {
+    const queue = `q-${randomUUID()}`;
+    const options = { listener() {}, recoveryIntervalMs: 20 };
+    const declare = (channel) => channel.assertQueue(queue);
+    await using mending = await startContainer({
+      ...options,
+      source: amqpSource({ url: rabbit.url, queues: queue, declare }),
+    });
+    await onChannel((channel) => channel.deleteQueue(queue));
+    await eventually(() => expect(mending.emitted()).toEqual(['started', 'fault', 'recovered']));
+    await mending.stop();
+
+    await using plain = await startContainer({ ...options, source: amqpSource({ url: rabbit.url, queues: queue }) });
+    await onChannel((channel) => channel.deleteQueue(queue));
+    await eventually(() => expect(plain.emitted().slice(-2)).toEqual(['fatal', 'stopped']));
+  });
+
+  test('a quorum queue counts attempts', async () => {
+    const stage = await newStage({ type: 'quorum' });
+    const attempts = [];
+    await using _ = await startContainer({
+      source: amqpSource({ ...stage.sourceOptions, requeueDelayMs: 10 }),
+      listener: ({ attempt, nack }) => attempts.push(attempt) < 4 && nack(),
+    });
+    await stage.publish(['a']);
+    await eventually(() => expect(attempts).toEqual([1, 2, 3, 4]));
+  });
+
+  test.each([
+    ['password', (url) => url.replace(':guest@', ':s3cret@'), /user and password/],
+    ['vhost', (url) => `${url}/nowhere`, /vhost/],
+  ])('a wrong %s is fatal, and the password is shown nowhere', async (_, spoil, advice) => {
+    const source = amqpSource({ url: spoil(rabbit.url), queues: 'q' });
+    const container = createContainer({ source, listener() {} });
+    const error = await container.start().catch((thrown) => thrown);
+    expect(error).toBeInstanceOf(FatalListenerStartupError);
+    expect(error.message).toMatch(advice);
+    expect(inspect([error, source, container], { depth: null, showHidden: true })).not.toMatch(/s3cret|guest/);
+  });
+
+  test.each(['SIGTERM', 'SIGKILL'])('a broker restart by %s under load loses nothing', async (signal) => {
+    const events = await expectRestartLosesNothing(await newStage(), () => rabbit.restart(signal));
+    expect(events.at(-1)).toBe('recovered');
+  });
+});

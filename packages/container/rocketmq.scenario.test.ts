@@ -1,0 +1,159 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { FatalListenerStartupError, rocketMQSource } from '.';
+import { RequestCode, startOwnCluster, useCluster } from '../../scripts/scenario';
+import { MessageSelector } from '../protocol/selector';
+import { createContainer, eventually, gate, numbers, startContainer } from './container.fixture';
+import { containerContract, expectRestartLosesNothing } from './contract.fixture';
+
+async function stageOn(cluster, { queues: count = 1, partitions = 1, missing = false } = {}) {
+  const topics = Array.from({ length: count }, () => cluster.newTopicName());
+  const consumerGroup = cluster.newGroup();
+  const sourceOptions = { namesrvAddr: cluster.namesrvAddr, consumerGroup, topics };
+  const stage = {
+    queues: topics,
+    sourceOptions,
+    source: rocketMQSource(sourceOptions),
+    secondSource: rocketMQSource({ ...sourceOptions, instanceName: 'second' }),
+    create: () => Promise.all(topics.map((name) => cluster.createTopic({ name, queues: partitions }))),
+    publish: (bodies, { queue = topics[0], headers } = {}) =>
+      cluster.publish(
+        queue,
+        bodies.map((body) => ({ body, properties: headers })),
+      ),
+    deadLetters: async () => (await cluster.deadLetters(consumerGroup)).map(({ body }) => String(body)),
+    async backlog() {
+      let sum = 0;
+      for (const topic of [...topics, `%RETRY%${consumerGroup}`]) {
+        for (const queue of await cluster.queues(topic)) sum += await cluster.maxOffset(queue);
+        for (const offset of await cluster.committed(consumerGroup, topic)) sum -= offset;
+      }
+      return sum;
+    },
+  };
+  if (!missing) await stage.create();
+  return stage;
+}
+
+const cluster = useCluster();
+
+describe('the contract on RocketMQ', () => containerContract((options) => stageOn(cluster, options), cluster.delayMs));
+
+describe('rocketMQSource', () => {
+  test.concurrent('a topic may have a selector, and a delivery carries its MessageExt', async () => {
+    const { sourceOptions, queues } = await stageOn(cluster);
+    const seen = [];
+    await using _ = await startContainer({
+      source: rocketMQSource({ ...sourceOptions, topics: { [queues[0]]: 'paid' } }),
+      listener: ({ payload, message, messageId }) => seen.push([payload, message.tags, messageId]),
+    });
+    const [, paid] = await cluster.publish(queues[0], [
+      { body: 'a', tags: 'new' },
+      { body: 'b', tags: 'paid' },
+    ]);
+    await eventually(() => expect(seen).toEqual([['b', 'paid', paid.msgId]]));
+  });
+
+  test.concurrent('requeues end in the dead-letter topic after maxReconsumeTimes', async () => {
+    const stage = await stageOn(cluster);
+    const attempts = [];
+    await using _ = await startContainer({
+      source: rocketMQSource({ ...stage.sourceOptions, maxReconsumeTimes: 1 }),
+      listener: ({ attempt, nack }) => attempts.push(attempt) && nack(),
+    });
+    await stage.publish(['a']);
+    await eventually(async () => expect(await stage.deadLetters()).toEqual(['a']));
+    expect(attempts).toEqual([1, 2]);
+  });
+
+  test.concurrent('consumeOrderly keeps each queue in order across workers and failures', async () => {
+    const stage = await stageOn(cluster, { partitions: 2 });
+    const seen = [[], []];
+    await using _ = await startContainer({
+      source: rocketMQSource({ ...stage.sourceOptions, consumeOrderly: true }),
+      concurrentConsumers: 8,
+      listener: async ({ message: { messageQueue, queueOffset }, attempt }) => {
+        await sleep(4 - (queueOffset % 5));
+        if (queueOffset === 3 && attempt === 1) throw new Error('boom');
+        seen[messageQueue.queueId].push(String(queueOffset));
+      },
+    });
+    await stage.publish(numbers(40));
+    await eventually(() => expect(seen).toEqual([numbers(20), numbers(20)]));
+  });
+
+  test.concurrent('consumeOrderly lets no call overlap one that was acknowledged early, or aborted', async () => {
+    const stage = await stageOn(cluster);
+    const seen = [];
+    const [first, second] = [gate(), gate()];
+    const holds = [first, second];
+    await using _ = await startContainer({
+      source: rocketMQSource({ ...stage.sourceOptions, consumeOrderly: true }),
+      concurrentConsumers: 2,
+      listener: ({ payload, ack, signal }) => {
+        seen.push({ payload, signal });
+        if (payload === 'a') ack();
+        return holds.shift();
+      },
+    });
+    const expectOnly = async (payloads) => {
+      await eventually(() => expect(seen).toHaveLength(payloads.length));
+      await sleep(200);
+      expect(seen.map(({ payload }) => payload)).toEqual(payloads);
+    };
+    await stage.publish(['a', 'b']);
+    await expectOnly(['a']);
+    first.open();
+    await eventually(async () => expect(await stage.backlog()).toBe(1));
+    await cluster.resetOffset(stage.sourceOptions.consumerGroup, stage.queues[0], 'begin');
+    await eventually(() => expect(seen[1].signal.aborted).toBe(true));
+    await expectOnly(['a', 'b']);
+    second.open();
+    await expectOnly(['a', 'b', 'a', 'b']);
+  });
+
+  test.concurrent('options that the container owns or cannot honour are refused', async () => {
+    const { sourceOptions } = await stageOn(cluster);
+    expect(() => rocketMQSource({ ...sourceOptions, consumeConcurrency: 4 })).toThrow(/concurrentConsumers/);
+    expect(() => rocketMQSource({ ...sourceOptions, topics: {} })).toThrow(/topics must not be empty/);
+    const source = rocketMQSource({ ...sourceOptions, consumeOrderly: true });
+    await expect(startContainer({ source, batchListener() {}, batchSize: 2 })).rejects.toThrow(/consumeOrderly/);
+  });
+
+  test.concurrent('start waits for a name server that is down', async () => {
+    const stage = await stageOn(cluster);
+    await using relay = await cluster.faults();
+    const refusal = relay.intercept(RequestCode.GET_ROUTEINFO_BY_TOPIC, ({ socket }) => socket.destroy());
+    const source = rocketMQSource({ ...stage.sourceOptions, namesrvAddr: relay.namesrvAddr });
+    await using container = createContainer({ source, listener() {} });
+    container.once('fault', () => refusal.remove());
+    await container.start();
+    expect(container.emitted()).toEqual(['fault', 'started']);
+  });
+
+  test.concurrent('the offset follows acknowledgements, and stays before the oldest open delivery', async () => {
+    const stage = await stageOn(cluster);
+    const hold = gate();
+    const listener = ({ payload }) => payload === '5' && hold;
+    await using _ = await startContainer({ source: stage.source, listener, concurrentConsumers: 2 });
+    await stage.publish(numbers(10));
+    await eventually(async () => expect(await stage.backlog()).toBe(5));
+    hold.open();
+    await eventually(async () => expect(await stage.backlog()).toBe(0));
+  });
+
+  test.concurrent('a selector that the broker refuses is fatal', async () => {
+    const { sourceOptions, queues } = await stageOn(cluster);
+    const topics = { [queues[0]]: MessageSelector.bySql('amount >') };
+    const container = createContainer({ source: rocketMQSource({ ...sourceOptions, topics }), listener() {} });
+    await expect(container.start()).rejects.toThrow(FatalListenerStartupError);
+  });
+
+  test.concurrent('a broker crash under load loses nothing', async () => {
+    await using own = await startOwnCluster();
+    const stage = await stageOn(own, { partitions: 4 });
+    await expectRestartLosesNothing(stage, async () => {
+      await own.killServer('broker-a');
+      await own.startServer('broker-a');
+    });
+  });
+});
