@@ -110,8 +110,8 @@ export class DefaultMQProducer implements AsyncDisposable {
       const batch = kind === 'BATCH' ? checkBatch(given as readonly Message[], maxMessageSize) : undefined;
       const message = batch ? (given as readonly Message[])[0] : (given as Message);
       const first = batch ? batch[0] : checkMessage(given as Message, maxMessageSize, wallClock());
-      if (!first) return resolve([]);
-      publisher.submit({ kind, first, batch, pin: pinOf(message as Message, options), resolve, reject });
+      if (first) publisher.submit({ kind, first, batch, pin: pinOf(message as Message, options), resolve, reject });
+      else resolve([]);
     });
   }
 }

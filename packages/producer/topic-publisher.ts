@@ -140,13 +140,16 @@ export class TopicPublisher {
   async #deliver(lane: Lane, parcels: Parcels): Promise<void> {
     try {
       await this.#request(lane.queue, parcels);
+      this.#context.onSettled(parcels.length);
     } catch (error) {
-      if (mayBlameOne(parcels, error)) return lane.putBack(parcels);
+      if (mayBlameOne(parcels, error)) {
+        lane.putBack(parcels);
+        return;
+      }
       // Those behind would be stored after a gap in their order, or each wait out the same outage.
       const failsRest = isRetriable(error) && (parcels[0].pin !== undefined || !(error instanceof BrokerError));
-      return this.#reject([...parcels, ...(failsRest ? lane.clear() : [])], error);
+      this.#reject([...parcels, ...(failsRest ? lane.clear() : [])], error);
     }
-    this.#context.onSettled(parcels.length);
   }
 
   async #request(chosen: MessageQueue, parcels: Parcels): Promise<void> {
@@ -164,8 +167,9 @@ export class TopicPublisher {
       try {
         if (first.delay === 'TIMER') await brokers.requireTimers(queue);
         const request = { producerGroup: settings.producerGroup, queue, ...payload };
-        if (kind === 'ONE_WAY') return await instance.sender.sendOneWay(request).then(() => resolve(undefined));
-        return this.#resolve(parcels, queue, await instance.sender.send(request, settings.sendMsgTimeoutMs));
+        if (kind === 'ONE_WAY') await instance.sender.sendOneWay(request).then(() => resolve(undefined));
+        else this.#resolve(parcels, queue, await instance.sender.send(request, settings.sendMsgTimeoutMs));
+        return;
       } catch (error) {
         // A broker that is being drained denies writes, and leaves the route at the same time.
         const denied = error instanceof AccessDeniedError;

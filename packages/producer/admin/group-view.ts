@@ -111,10 +111,16 @@ async function askMember(
 function toSubscriptions({ instance }: AdminContext, list: readonly SubscriptionData[]): GroupSubscription[] {
   return list
     .filter(({ topic }) => !isRetryTopic(topic))
-    .map(({ topic, expressionType: type = 'TAG', subString = '*' }) => ({
+    .map(({ topic, expressionType: type, subString }) => ({
       topic: instance.namespace.unwrap(topic),
-      type,
-      expression: type === 'TAG' ? splitTags(subString).sort().join(' || ') || '*' : subString,
+      // Old clients send no type, and some no expression.
+      type: type === 'SQL92' ? type : 'TAG',
+      expression:
+        type === 'SQL92'
+          ? subString
+          : splitTags(subString || '*')
+              .sort()
+              .join(' || ') || '*',
     }))
     .sort((a, b) => compareText(a.topic, b.topic));
 }

@@ -175,7 +175,8 @@ class Courier {
 
   async send(letter: MessageExt): Promise<void> {
     const position = letter.commitLogOffset.toString();
-    const copyId = this.#sendsBack ? await this.#sendBack(position) : await this.#sendAfresh(letter);
+    const copyId = this.#sendsBack ? undefined : await this.#sendAfresh(letter);
+    if (copyId === undefined) await this.#sendBack(position);
     this.#unconfirmed.set(identityOf(letter), { position, copyId });
     // The first shows which way works, before many go the wrong one.
     if (!this.#confirmed || this.#unconfirmed.size >= CONFIRM_EVERY) await this.confirm();
@@ -226,10 +227,9 @@ class Courier {
     return reply.offsetMsgId;
   }
 
-  async #sendBack(position: string): Promise<undefined> {
+  async #sendBack(position: string): Promise<void> {
     const { brokerName, topic: originTopic } = this.#deadLetters;
     const fields = { offset: position, group: this.#group, delayLevel: 1, originTopic, maxReconsumeTimes: NO_LIMIT };
     await this.#context.instance.caller.call(brokerName, Requests.sendBack, fields);
-    return undefined;
   }
 }

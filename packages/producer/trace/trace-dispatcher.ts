@@ -120,7 +120,10 @@ export class TraceDispatcher {
     this.#keys.clear();
     this.#keysLength = 0;
     if (records === '') return;
-    if (this.#inFlight >= MAX_IN_FLIGHT) return this.#warn(undefined);
+    if (this.#inFlight >= MAX_IN_FLIGHT) {
+      this.#warn(undefined);
+      return;
+    }
     this.#inFlight++;
     new Promise((resolve, reject) => this.#publisher.submit(this.#parcel(records, keys, resolve, reject)))
       .catch((error: unknown) => this.#warn(error))
