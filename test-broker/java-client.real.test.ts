@@ -39,7 +39,8 @@ test('the Java client sends singly, compressed, in batches and to a new topic, a
   expect(bodiesOf(await java.waitForMessages(5))[4]).toBe('late');
 });
 
-test.each(['orderly', 'lite-pull'])('the Java client consumes in %s mode, in order, and commits', async (mode) => {
+// Side by side, since the Java client makes its first commit after 10 s.
+test.concurrent.each(['orderly', 'lite-pull'])('the Java client consumes in %s mode, in order, and commits', async (mode) => {
   await using cluster = await start(2);
   await using java = await JavaPeer.start({ namesrvAddr: cluster.namesrvAddr });
   publish(cluster, numbered(400));

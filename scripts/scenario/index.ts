@@ -13,7 +13,9 @@ export { until } from './until';
 const START_TIMEOUT_MS = 180_000;
 
 function use<C extends ScenarioCluster>(cluster: C, start: () => Promise<Backend>): C {
-  beforeAll(async () => void (await cluster.open(await start())), START_TIMEOUT_MS);
+  beforeAll(async () => {
+    await cluster.open(await start());
+  }, START_TIMEOUT_MS);
   afterAll(() => cluster.stop());
   return cluster;
 }

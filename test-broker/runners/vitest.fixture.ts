@@ -1,0 +1,6 @@
+import { afterEach, beforeEach, test, vi } from 'vitest';
+import { CASES } from './cases.fixture';
+
+beforeEach(() => void vi.useFakeTimers());
+afterEach(() => void vi.useRealTimers());
+for (const [name, run] of Object.entries(CASES)) test(name, run, 15_000);
