@@ -34,14 +34,14 @@ export class StartOffsets {
   }
 
   /** Runs before a topic's first rebalance, over all its queues. One with none yet will be read from its beginning. */
-  async settle(topic: string, queues: readonly MessageQueue[]): Promise<void> {
+  async settle(topic: string, queues: readonly MessageQueue[], member: boolean): Promise<void> {
     if (this.#settled.has(topic) || isRetryTopic(topic)) return;
-    if (queues.length > 0) await this.#settle(topic, queues);
+    if (queues.length > 0) await this.#settle(topic, queues, member);
     this.#settled.add(topic);
   }
 
   /** Where `consumeFromWhere` puts a queue that has no offset. */
-  async candidate(queue: MessageQueue): Promise<number> {
+  async #candidate(queue: MessageQueue): Promise<number> {
     const { consumerGroup, consumeFromWhere, consumeTimestamp, messageModel } = this.#config;
     const { queues } = this.#instance;
     if (consumeFromWhere === 'CONSUME_FROM_FIRST_OFFSET') return 0;
@@ -52,7 +52,7 @@ export class StartOffsets {
     return (await queues.committed(consumerGroup, queue, true)).offset ?? maxOffset;
   }
 
-  async #settle(topic: string, queues: readonly MessageQueue[]): Promise<void> {
+  async #settle(topic: string, queues: readonly MessageQueue[], member: boolean): Promise<void> {
     // A broker that cannot be asked can neither be given offsets nor show that there is no history.
     const failure = this.#failureAmong(queues);
     const reachable = failure ? queues.filter(({ brokerName }) => this.#isJoined(brokerName)) : queues;
@@ -60,11 +60,19 @@ export class StartOffsets {
     if (unset.length === 0 && reachable.length > 0) return;
 
     // Candidates first, history second: a peer whose start() has resolved has history, and we then overwrite nothing.
-    const candidates = await fanOut(unset, async (queue) => ({ queue, offset: await this.candidate(queue) }));
+    const candidates = await fanOut(unset, async (queue) => ({ queue, offset: await this.#candidate(queue) }));
     const history = unset.length < reachable.length || (await this.#hasHistory(topic, reachable));
     if (history) return this.#awaitPeer(candidates);
     if (failure) throw failure;
+    if (!member && this.#store instanceof RemoteBrokerOffsetStore) await this.#createGroup(candidates);
     await this.#store.write(candidates);
+  }
+
+  /** A 5.x broker refuses offsets until a member's heartbeat, or else a pull, has created the group. */
+  async #createGroup(starts: readonly QueueOffset[]): Promise<void> {
+    const { consumerGroup } = this.#config;
+    const onePerBroker = new Map(starts.map((start) => [start.queue.brokerName, start])).values();
+    await fanOut(onePerBroker, (start) => this.#instance.queues.pull({ consumerGroup, ...start, maxMessages: 1 }));
   }
 
   #isJoined(brokerName: string): boolean {

@@ -88,6 +88,11 @@ export class ProcessQueue {
     return Math.min(this.#tracker.committable, this.#pins[0] ?? Infinity);
   }
 
+  /** Where the messages taken so far end. */
+  get takenEnd(): number {
+    return this.#takenEnd;
+  }
+
   /** Whether a message that was taken is still unfinished. */
   get hasUnfinished(): boolean {
     return this.committable < this.#takenEnd;
@@ -154,10 +159,10 @@ export class ProcessQueue {
     if (this.#spanFull && !this.#isSpanFull()) this.wake();
   }
 
-  /** Lets the committed offset pass everything taken so far. */
-  finishTaken(): void {
+  /** Lets the committed offset pass everything taken so far, or up to an earlier `takenEnd`. */
+  finishTaken(end = this.#takenEnd): void {
     if (this.aborted) return;
-    this.#tracker.finishThrough(this.#takenEnd);
+    this.#tracker.finishThrough(end);
     if (this.#spanFull && !this.#isSpanFull()) this.wake();
   }
 

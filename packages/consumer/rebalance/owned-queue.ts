@@ -184,13 +184,12 @@ export class OwnedQueue {
   async #open(): Promise<void> {
     if (this.#opening) return;
     this.#opening = true;
-    const { health, reader, subscriptions, startOffsets } = this.#parts;
+    const { health, reader } = this.#parts;
     const backoff = new Backoff(100, 1000);
     while (!this.#run && !this.releasing) {
       try {
-        // A subscriber's start offsets have all been stored, so a queue without one is new.
-        const offset =
-          (await this.#committer.load()) ?? (subscriptions.assigned ? await startOffsets.candidate(this.queue) : 0);
+        // The topic's start offsets have all been stored, so a queue without one is new.
+        const offset = (await this.#committer.load()) ?? 0;
         if (this.releasing) return;
         health.clear(`offset ${this.key}`);
         if (this.#parts.traits.orderly) this.#gate.leaseUntil = this.#lease?.trustUntil ?? Infinity;

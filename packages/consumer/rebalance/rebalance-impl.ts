@@ -195,8 +195,8 @@ export class RebalanceImpl {
     if (!this.#routes.has(topic)) return undefined;
     const route = this.#routes.get(topic);
     await this.#selectors.check(topic, route);
+    await startOffsets.settle(topic, route?.readQueues ?? [], !subscriptions.assigned);
     if (subscriptions.assigned) return subscriptions.assigned.filter((queue) => queue.topic === topic);
-    await startOffsets.settle(topic, route?.readQueues ?? []);
     if (!route || !this.#isShared()) return route?.readQueues ?? [];
     const clientIds = await this.#membership.members(route.brokerNames);
     const { consumerGroup, allocateMessageQueueStrategy: strategy } = config;
