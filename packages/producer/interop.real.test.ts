@@ -1,0 +1,105 @@
+import { mqadmin } from '../../scripts/cluster';
+import { JavaPeer } from '../../scripts/java/peer';
+import { until, useCluster } from '../../scripts/scenario';
+import { numbered, startConsumer, startProducer, warmUp } from './producer.fixture';
+
+const cluster = useCluster();
+const CODECS = ['ZLIB', 'LZ4', 'ZSTD'];
+let java;
+beforeAll(async () => void (java = await JavaPeer.start({ namesrvAddr: cluster.namesrvAddr })));
+afterAll(() => java.kill());
+
+const sample = (topic, name, bytes = 20) => ({
+  topic,
+  body: Buffer.concat([Buffer.from([0, 255, 1]), Buffer.alloc(bytes, `${name} 中😀`)]),
+  tags: `标签 ${name}`,
+  keys: [name, '键😀'],
+  properties: { name, city: '杭州 west' },
+  flag: -name.length,
+});
+
+function expectSame(received, sent, results) {
+  expect(received).toHaveLength(sent.length);
+  sent.forEach(({ body, topic, tags, keys, flag, properties }, index) => {
+    const { msgId, offsetMsgId, messageQueue, queueOffset } = results[index];
+    const message = received.find((other) => other.msgId === msgId);
+    expect(message.body.equals(body)).toBe(true);
+    const { brokerName, queueId } = message.messageQueue ?? message;
+    expect({ topic, brokerName, queueId }).toEqual(messageQueue);
+    expect(message).toMatchObject({ topic, tags, keys, flag, properties, offsetMsgId, queueOffset, reconsumeTimes: 0 });
+  });
+}
+
+test("the Java producer's messages arrive field for field: plain, in each codec, and in a batch", async () => {
+  const topic = await cluster.createTopic({ brokers: 2 });
+  const singles = [sample(topic, 'plain'), ...CODECS.map((codec) => sample(topic, codec, 300_000))];
+  const batch = numbered(3).map((n) => sample(topic, `batch${n}`));
+  const results = [];
+  for (const [index, message] of singles.entries())
+    results.push(...(await java.send([message], { codec: CODECS[index - 1] })));
+  const [whole] = await java.send(batch, { batch: true });
+  for (const [index, msgId] of whole.msgId.split(',').entries()) {
+    results.push({
+      ...whole,
+      msgId,
+      offsetMsgId: whole.offsetMsgId.split(',')[index],
+      queueOffset: whole.queueOffset + index,
+    });
+  }
+  const consumer = await startConsumer(cluster, cluster.newGroup(), topic);
+  await until(() => consumer.seen.length >= results.length);
+  expectSame(consumer.seen, [...singles, ...batch], results);
+});
+
+test('ours arrive at the Java consumer field for field: plain, in each codec, in a batch, and sharing a request', async () => {
+  const topic = await cluster.createTopic({ queues: 1 });
+  const [sent, results] = [[], []];
+  for (const compressType of CODECS) {
+    sent.push(sample(topic, compressType, 300_000));
+    results.push(await (await startProducer(cluster, { compressType })).send(sent.at(-1)));
+  }
+  const producer = await startProducer(cluster);
+  await warmUp(producer, { topic, body: 'warm' });
+  const [plain, batch, shared] = [['plain'], ['b0', 'b1'], ['s0', 's1']].map((names) =>
+    names.map((name) => sample(topic, name)),
+  );
+  sent.push(...plain, ...batch, ...shared);
+  results.push(await producer.send(plain[0]), ...(await producer.send(batch)));
+  results.push(...(await Promise.all(shared.map((message) => producer.send(message)))));
+  await java.consume({ group: cluster.newGroup(), topic });
+  const received = await java.waitForMessages(results.at(-1).queueOffset + 1);
+  expectSame(
+    received.filter(({ tags }) => tags),
+    sent,
+    results,
+  );
+});
+
+test("a sharding key picks the queue that Java's hash selector does", async () => {
+  const topic = await cluster.createTopic({ queues: 11, brokers: 2 });
+  await cluster.setQueues(topic, 12, 'broker-b');
+  // The first one's hash is the lowest integer, whose absolute value overflows.
+  const keys = ['polygenelubricants', '中文😀', 'Aa', 'BB', ...numbered(60).map((n) => `order-${n * 7919}`)];
+  const messages = keys.map((shardingKey) => ({ topic, body: 'x', shardingKey }));
+  const producer = await startProducer(cluster);
+  const ours = await Promise.all(messages.map((message) => producer.send(message)));
+  expect(ours.map((result) => result.messageQueue)).toEqual(
+    (await java.send(messages)).map((result) => result.messageQueue),
+  );
+});
+
+test("mqadmin reads the producer's and the consumer's trace, and finds the message by its id", async () => {
+  const [topic, group] = [await cluster.createTopic(), cluster.newGroup()];
+  const producer = await startProducer(cluster, { enableTrace: true });
+  const consumer = await startConsumer(cluster, group, topic, { enableTrace: true });
+  const { msgId } = await producer.send({ topic, body: 'traced', tags: 'found-by-id' });
+  await until(() => consumer.seen.length === 1);
+  await Promise.all([producer.shutdown(), consumer.shutdown()]);
+
+  const trace = await mqadmin(cluster.namesrvAddr, ['queryMsgTraceById', '-i', msgId]);
+  expect(trace).toMatch(/^Pub\s+shop\s.*success/m);
+  expect(trace).toMatch(new RegExp(`^Sub\\s+${group}\\s.*success`, 'm'));
+  expect(await mqadmin(cluster.namesrvAddr, ['queryMsgByUniqueKey', '-t', topic, '-i', msgId])).toContain(
+    'found-by-id',
+  );
+});
