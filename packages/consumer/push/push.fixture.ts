@@ -9,7 +9,12 @@ export function recordingConsumer(options, listener = () => undefined) {
   const log = [];
   const keep = (level) => (fields, message) => log.push({ level, message, ...fields });
   const logger = { debug() {}, info() {}, warn: keep('warn'), error: keep('error') };
-  const consumer = new DefaultMQPushConsumer({ instanceName: `push-${instances++}`, logger, ...options });
+  const consumer = new DefaultMQPushConsumer({
+    instanceName: `push-${instances++}`,
+    requestTimeoutMs: 10_000,
+    logger,
+    ...options,
+  });
   const seen = [];
   const events = { fault: [], consumeFailed: [], deadLettered: [], stalled: [], messagesSkipped: [] };
   for (const [name, list] of Object.entries(events)) consumer.on(name, (event) => list.push(event));
