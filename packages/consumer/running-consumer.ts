@@ -7,6 +7,7 @@ import { now, wallClock } from '../remoting/time';
 import type { ConsumerParts } from './consumer-parts';
 import type { OwnedQueue } from './rebalance/owned-queue';
 import { RebalanceImpl } from './rebalance/rebalance-impl';
+import { TopicStats } from './topic-stats';
 
 const TICK_MS = 100;
 
@@ -17,6 +18,7 @@ export class RunningConsumer implements GroupMember {
   readonly rebalance: RebalanceImpl;
   readonly consumeDirectly: GroupMember['consumeDirectly'];
   readonly #startedAt = wallClock();
+  readonly #stats = new TopicStats();
   /** It also keeps the process alive through an outage, when there may be no socket. */
   readonly #timer = setInterval(() => this.#tick(), TICK_MS);
 
@@ -89,6 +91,9 @@ export class RunningConsumer implements GroupMember {
   runningInfo(): RunningInfoBody {
     const { config, traits, subscriptions, health } = this.parts;
     const owned = [...this.rebalance.owned.values()];
+    this.#collectStats(now());
+    // The rates are about listeners, so a lite pull consumer has none, as in Java.
+    const topics = traits.consumeType === 'CONSUME_PASSIVELY' ? subscriptions.topics : [];
     return {
       properties: {
         PROP_CONSUME_TYPE: traits.consumeType,
@@ -105,8 +110,16 @@ export class RunningConsumer implements GroupMember {
       },
       subscriptionSet: subscriptions.toData(),
       mqTable: new Map(owned.map((queue) => [queue.queue, toQueueInfo(queue)])),
-      statusTable: {},
+      statusTable: Object.fromEntries(topics.map((topic) => [topic, this.#stats.statusOf(topic)])),
     };
+  }
+
+  #collectStats(at: number): void {
+    const queues = [...this.rebalance.owned.values()].flatMap(({ processQueue }) => processQueue ?? []);
+    this.#stats.collect(
+      queues.map(({ queue, tally }) => [queue.topic, tally]),
+      at,
+    );
   }
 
   #tick(): void {
@@ -115,6 +128,7 @@ export class RunningConsumer implements GroupMember {
       const at = now();
       reader.tick(at);
       this.rebalance.tick(at);
+      if (this.#stats.isDue(at)) this.#collectStats(at);
       health.clearWhere('broker ', (brokerName) => !this.rebalance.brokerNames().has(brokerName));
     } catch (error) {
       health.fault('tick', toRocketMQError(error));

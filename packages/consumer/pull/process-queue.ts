@@ -6,6 +6,7 @@ import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import type { RecordSource } from '../../protocol/record-set';
 import { sleep } from '../../remoting/time';
 import { OffsetTracker } from '../offsets/offset-tracker';
+import { Tally } from '../topic-stats';
 import { Batch } from './batch';
 import type { Account, Budget } from './budget';
 import type { QueueGate } from './queue-gate';
@@ -36,6 +37,7 @@ export class ProcessQueue {
   readonly gate: QueueGate;
   /** Shared with the pull loop, which sets `onTurn`. It is also called when this queue frees bytes. */
   readonly account: Account = { bytes: 0, onTurn: () => undefined };
+  readonly tally = new Tally();
   /** Messages buffered and not yet taken. */
   waiting = 0;
   /** True from `stop` on. */
@@ -114,6 +116,7 @@ export class ProcessQueue {
     batch.from = this.#tracker.open(nextOffset);
     this.#batches.push(batch);
     this.waiting += batch.unreleased;
+    this.tally.pulled += batch.unreleased;
     this.#charge(batch.bytes);
     this.wake();
   }

@@ -174,6 +174,7 @@ export class PullLoop {
     const { length } = reply.records;
     const elapsedMs = (this.answeredAt = now()) - sentAt;
     if (reserved > 0) window.answered(elapsedMs);
+    if (length > 0) this.#queue.tally.addPull(elapsedMs);
     this.#retire(stretch);
     this.maxOffset = this.#informed ? Math.max(this.maxOffset ?? 0, reply.maxOffset) : reply.maxOffset;
     this.#informed = true;

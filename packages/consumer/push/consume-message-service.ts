@@ -109,12 +109,14 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
 
   consumed(queue: ProcessQueue, message: MessageExt): void {
     this.options.health.counters.consumed++;
+    queue.tally.consumed++;
     queue.complete(message);
   }
 
   retry(queue: ProcessQueue, message: MessageExt, delayMs: number | undefined): void {
     const { counters } = this.options.health;
     counters.failed++;
+    queue.tally.failed++;
     if (this.isExhausted(message)) return void this.bury(queue, message, 'retries exhausted');
     counters.retried++;
     void this.redeliver(queue, message, delayMs);
@@ -122,6 +124,7 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
 
   deadLetter(queue: ProcessQueue, message: MessageExt): void {
     this.options.health.counters.failed++;
+    queue.tally.failed++;
     void this.bury(queue, message, 'rejected');
   }
 
@@ -218,6 +221,7 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
   /** Gives a worker, or a new one, its next call. */
   #assign(worker: Worker | undefined): Worker | undefined {
     const startedAt = now();
+    worker?.queue.tally.addCall(startedAt - worker.startedAt);
     if (this.#slice.isOver(startedAt)) return void this.#schedule();
     for (let lane; this.responsive && (lane = this.#lanes.next(startedAt)); this.#lanes.unlistLast()) {
       const messages = this.#takeBatch(lane);
