@@ -43,7 +43,7 @@ test('every public name, and every public member of a class, has a doc comment',
     .flatMap((entry) => checker.getExportsOfModule(checker.getSymbolAtLocation(program.getSourceFile(entry))))
     .map((symbol) => (symbol.flags & ts.SymbolFlags.Alias ? checker.getAliasedSymbol(symbol) : symbol));
   const isPublic = ({ name, declarations: [node] }) =>
-    !/^(__#|__constructor$|name$)/.test(name) &&
+    !/^(#|__constructor$|name$)/.test(name) &&
     !ts.isTypeParameterDeclaration(node) &&
     !(
       ts.getCombinedModifierFlags(node) &

@@ -295,6 +295,7 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
       maxSpan,
       wants: (message) => filters.length === 0 || passes(message),
       onReady: (queue) => reader.wake(queue),
+      onCodecFailure: (error) => health.raise('codec', '', error),
       onUndecodable: (queue, message, cause, onSafe) => {
         const text = `Message ${quote(message.msgId)} at offset ${message.queueOffset} of ${queue.key} cannot be inflated, and goes to the dead-letter topic. ${messageOf(cause)}`;
         health.fault(message.topic, new RocketMQError('MESSAGE_UNDECODABLE', text, { cause }));

@@ -7,7 +7,14 @@ import type { Counters, Problem } from './status';
 
 /** The same trouble with the same subject is logged at most this often. */
 const LOG_GAP_MS = 60_000;
-const NOT_READY = ['BROKER_UNREACHABLE', 'BROKER_REFUSED', 'ACCESS_DENIED', 'TLS_FAILED', 'OFFSET_STORE_FAILED'];
+const NOT_READY = [
+  'BROKER_UNREACHABLE',
+  'BROKER_REFUSED',
+  'ACCESS_DENIED',
+  'TLS_FAILED',
+  'OFFSET_STORE_FAILED',
+  'CODEC_UNAVAILABLE',
+];
 
 interface Trouble extends Problem {
   message: string;

@@ -4,7 +4,6 @@ import { loadCodec } from '../../protocol/compression';
 import { MessageExt } from '../../protocol/message-ext';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import type { RecordSource } from '../../protocol/record-set';
-import { sleep } from '../../remoting/time';
 import { OffsetTracker } from '../offsets/offset-tracker';
 import { Tally } from '../topic-stats';
 import { Batch } from './batch';
@@ -21,6 +20,8 @@ export interface ProcessQueueHost {
   readonly wants: (message: MessageExt) => boolean;
   /** `take` may give something again. */
   readonly onReady: (queue: ProcessQueue) => void;
+  /** A codec cannot be loaded. That is no fault of the message, so its queue waits there. */
+  readonly onCodecFailure: (error: unknown) => void;
   /** Puts a message whose body cannot be inflated somewhere safe, and then calls `onSafe`. */
   readonly onUndecodable: (queue: ProcessQueue, message: MessageExt, error: unknown, onSafe: () => void) => void;
 }
@@ -218,8 +219,7 @@ export class ProcessQueue {
 
   #canInflate(sysFlag: number): boolean {
     const loading = loadCodec(sysFlag);
-    // A codec that fails to load is no reason to give up on a message: `wake` tries again.
-    loading?.then(this.wake, () => sleep(1000, this.stopping).then(this.wake));
+    loading?.then(this.wake, this.#host.onCodecFailure);
     return !loading && this.#host.budget.mayInflate(this.wake);
   }
 
