@@ -5,11 +5,14 @@ import { connect, createServer } from 'node:net';
 import path from 'node:path';
 import { text } from 'node:stream/consumers';
 import { CACHE } from '../java/toolchain';
-import { startRabbitMQ } from './rabbitmq';
-import { type ClusterOptions, startCluster } from './rocketmq';
+import { type RabbitMQ, startRabbitMQ } from './rabbitmq';
+import { type ClusterOptions, type RealCluster, startCluster } from './rocketmq';
 
-/** How to reach a detached cluster, as environment variables. */
-export type Environment = Record<string, string>;
+type Data<T> = { [K in keyof T as T[K] extends (...args: never[]) => unknown ? never : K]: T[K] };
+/** A RocketMQ cluster's handle without its methods. */
+export type ClusterInfo = Data<RealCluster>;
+/** How to reach a detached cluster. */
+export type Description = ClusterInfo | Data<RabbitMQ>;
 type Kind = ClusterOptions | 'rabbitmq';
 
 /** Each detached cluster answers on a socket here. Unlike a stored process id, that can never point at a stranger. */
@@ -22,9 +25,9 @@ function socketPath(name: string): string {
 }
 
 /** Describes or stops the cluster `name`. Gives undefined if it is not running. */
-export async function control(name: string, command: 'status' | 'stop'): Promise<Environment | undefined> {
+export async function control(name: string, command: 'status' | 'stop'): Promise<Description | undefined> {
   const reply = await text(connect(socketPath(name)).end(command)).catch(() => '');
-  return reply ? (JSON.parse(reply) as Environment) : undefined;
+  return reply ? (JSON.parse(reply) as Description) : undefined;
 }
 
 /** The names that may be running. */
@@ -34,41 +37,21 @@ export function detachedNames(): string[] {
 }
 
 /** Starts a cluster that outlives this process once it is ready. */
-export async function startDetached(name: string, kind: Kind): Promise<Environment> {
+export async function startDetached(name: string, kind: Kind): Promise<Description> {
   if (await control(name, 'status')) throw new Error(`"${name}" is already running. Stop it, or give another --name.`);
   const keeper = fork(__filename, [name, JSON.stringify(kind)], { detached: true, stdio: 'ignore' });
   const [reply] = (await Promise.race([once(keeper, 'message'), once(keeper, 'exit')])) as [unknown];
   if (typeof reply !== 'object' || !reply) throw new Error(`"${name}" did not start. ${String(reply)}`);
   keeper.disconnect();
   keeper.unref();
-  return reply as Environment;
-}
-
-async function start(kind: Kind): Promise<[AsyncDisposable, Partial<Environment>]> {
-  if (kind === 'rabbitmq') {
-    const rabbit = await startRabbitMQ();
-    return [rabbit, { AMQP_URL: rabbit.url }];
-  }
-  const cluster = await startCluster(kind);
-  const environment = {
-    NAMESRV_ADDR: cluster.namesrvAddr,
-    ROCKETMQ_CLUSTER: cluster.version,
-    PROXY_ADDR: cluster.proxyAddr,
-    ROCKETMQ_ACCESS_KEY: cluster.credentials?.accessKey,
-    ROCKETMQ_SECRET_KEY: cluster.credentials?.secretKey,
-    TLS_CA: cluster.certificates?.caPath,
-    TLS_CERT: cluster.certificates?.clientCertPath,
-    TLS_KEY: cluster.certificates?.clientKeyPath,
-    CLUSTER_FOLDER: cluster.folder,
-  };
-  return [cluster, environment];
+  return reply as Description;
 }
 
 /** The detached process: it owns the cluster until it is told to stop. */
 async function keep(name: string, kind: Kind): Promise<void> {
   const abandon = (): never => process.exit(1);
   process.once('disconnect', abandon);
-  const [cluster, environment] = await start(kind);
+  const cluster = await (kind === 'rabbitmq' ? startRabbitMQ() : startCluster(kind));
   mkdirSync(SOCKETS, { recursive: true });
   rmSync(socketPath(name), { force: true });
   const server = createServer({ allowHalfOpen: true }, (socket) => {
@@ -77,13 +60,13 @@ async function keep(name: string, kind: Kind): Promise<void> {
         server.close();
         await cluster[Symbol.asyncDispose]();
       }
-      socket.end(JSON.stringify(environment));
+      socket.end(JSON.stringify(cluster));
     };
     socket.on('error', () => socket.destroy()).once('data', (command) => void answer(command.toString()));
   });
   await once(server.listen(socketPath(name)), 'listening');
   process.off('disconnect', abandon);
-  process.send?.(environment);
+  process.send?.(cluster);
 }
 
 if (require.main === module) {

@@ -5,7 +5,7 @@ import type { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { QUICK_START } from '../java';
 import type { Sandbox } from '../java/sandbox';
-import { resolveJars, rocketMQArtifacts, runTool, type Version } from '../java/toolchain';
+import { compile, resolveJars, rocketMQArtifacts, runTool, type Version } from '../java/toolchain';
 
 const OPENED = ['java.nio', 'sun.nio.ch', 'jdk.internal.ref', 'jdk.internal.misc'];
 
@@ -41,8 +41,8 @@ export async function runMqadmin(
     ...target.jvmFlags,
     `-Drmq.logback.configurationFile=${path.join(sandbox.folder, 'conf/logback_tools.xml')}`,
     `-Drocketmq.namesrv.addr=${target.namesrvAddr}`,
-    ...['-cp', await resolveJars(rocketMQArtifacts(target.version))],
-    ...['org.apache.rocketmq.tools.command.MQAdminStartup', ...args, '-n', target.namesrvAddr],
+    ...['-cp', await compile('AdminLauncher', await resolveJars(rocketMQArtifacts(target.version)))],
+    ...['AdminLauncher', ...args, '-n', target.namesrvAddr],
   ]);
   const streams = [child.stdout, child.stderr] as [Readable, Readable];
   const [stdout, stderr] = await Promise.all([text(streams[0]), text(streams[1]), once(child, 'exit')]);

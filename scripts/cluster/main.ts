@@ -1,6 +1,6 @@
 import { parseArgs } from 'node:util';
 import { parseVersion, VERSIONS } from '../java/toolchain';
-import { control, detachedNames, type Environment, startDetached } from './detached';
+import { control, type Description, detachedNames, startDetached } from './detached';
 import { runMain } from './run-main';
 
 const USAGE = `Usage: npm run cluster -- start|stop|status [options]
@@ -17,8 +17,23 @@ Runs real servers on loopback, in a temporary folder that stop removes.
   --rabbitmq     RabbitMQ in place of RocketMQ
   --name NAME    which cluster to start or stop (default: its version, or "rabbitmq")`;
 
-function print(environment: Environment): void {
-  for (const [name, value] of Object.entries(environment)) console.log(`${name}=${value}`);
+/** Prints lines that a shell can take as environment variables. */
+function print(cluster: Description): void {
+  const variables =
+    'url' in cluster
+      ? { AMQP_URL: cluster.url }
+      : {
+          NAMESRV_ADDR: cluster.namesrvAddr,
+          ROCKETMQ_CLUSTER: cluster.version,
+          PROXY_ADDR: cluster.proxyAddr,
+          ROCKETMQ_ACCESS_KEY: cluster.credentials?.accessKey,
+          ROCKETMQ_SECRET_KEY: cluster.credentials?.secretKey,
+          TLS_CA: cluster.certificates?.caPath,
+          TLS_CERT: cluster.certificates?.clientCertPath,
+          TLS_KEY: cluster.certificates?.clientKeyPath,
+          CLUSTER_FOLDER: cluster.folder,
+        };
+  for (const [name, value] of Object.entries(variables)) if (value) console.log(`${name}=${String(value)}`);
 }
 
 runMain(async () => {
@@ -48,11 +63,11 @@ runMain(async () => {
   } else if (command === 'status') {
     let running = 0;
     for (const candidate of values.name ? [values.name] : detachedNames()) {
-      const environment = await control(candidate, 'status');
-      if (!environment) continue;
+      const cluster = await control(candidate, 'status');
+      if (!cluster) continue;
       running++;
       console.log(`# ${candidate}`);
-      print(environment);
+      print(cluster);
     }
     if (running === 0) throw new Error('No cluster is running.');
   } else {

@@ -5,6 +5,15 @@ import type { Certificates } from './security';
 
 const GET_BROKER_CLUSTER_INFO = 106;
 
+/** A frame that a name server answers with its brokers, and a broker with a prompt refusal. */
+export function clusterInfoRequest(): Buffer {
+  const header = JSON.stringify({ code: GET_BROKER_CLUSTER_INFO, flag: 0, language: 'JAVA', opaque: 1, version: 0 });
+  const request = Buffer.concat([Buffer.alloc(8), Buffer.from(header)]);
+  request.writeInt32BE(header.length + 4, 0);
+  request.writeInt32BE(header.length, 4);
+  return request;
+}
+
 /**
  * Whether the name server knows the broker at `brokerAddr`. This uses none of the client's code, so that a fault in
  * the client shows as a failed test rather than as a cluster that never starts.
@@ -20,11 +29,7 @@ export async function isRegistered(port: number, brokerAddr: string, certificate
       })
     : net.connect(target);
   socket.setTimeout(10_000, () => socket.destroy());
-  const header = JSON.stringify({ code: GET_BROKER_CLUSTER_INFO, flag: 0, language: 'JAVA', opaque: 1, version: 0 });
-  const request = Buffer.concat([Buffer.alloc(8), Buffer.from(header)]);
-  request.writeInt32BE(header.length + 4, 0);
-  request.writeInt32BE(header.length, 4);
-  socket.write(request);
+  socket.write(clusterInfoRequest());
   let reply = Buffer.alloc(0);
   try {
     for await (const chunk of socket) {

@@ -16,7 +16,7 @@ export interface ClusterOptions {
   readonly version?: Version;
   /** How many masters: broker-a, broker-b and so on. Default 1. */
   readonly brokers?: number;
-  /** Give each master a readable, synchronous slave: broker-a-slave and so on. */
+  /** Give each master a readable, synchronous slave: broker-a-slave and so on. After a restart they link in 5 s. */
   readonly slave?: boolean;
   /** Require credentials. There is always an administrator; `subscribers` adds accounts that may only consume. */
   readonly acl?: boolean | { readonly subscribers: readonly Subscriber[] };
@@ -163,11 +163,14 @@ async function boot(
         waitTimeMillsInSendQueue: 5000,
         ...(!options.fullSpeed && SMALL_STORE),
         ...(options.slave && { slaveReadEnable: true, brokerRole: brokerId === 0 ? 'SYNC_MASTER' : 'SLAVE' }),
+        // A slave is sent nothing until its first report, by default after 5 s.
+        haSendHeartbeatInterval: 200,
         ...acl?.brokerConfig,
         ...options.brokerConfig,
       });
+      const address = `${options.brokerConfig?.brokerIP1 ?? HOST}:${listenPort}`;
       members.push({
-        broker: { name, brokerName, brokerId, address: `${HOST}:${listenPort}`, storePath },
+        broker: { name, brokerName, brokerId, address, storePath },
         server: javaServer(name, 'boot success', [...tuning, '-cp', classPath, 'BrokerLauncher', '-c', `${name}.conf`]),
       });
     }
@@ -195,6 +198,12 @@ async function boot(
 
   await Promise.all([nameServer.start(), ...members.map(({ server }) => server.start())]);
   await register(members);
+  for (const { server } of members.filter(({ broker }) => options.slave && broker.brokerId === 0)) {
+    await server.waitUntil('link with its slave', () => {
+      server.tell('register');
+      return server.output.includes('slave linked');
+    });
+  }
   for (const command of acl?.commands ?? []) await admin(command);
 
   if (options.proxy) {

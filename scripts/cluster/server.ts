@@ -34,6 +34,11 @@ export class Server {
     return this.#child !== undefined && isRunning(this.#child);
   }
 
+  /** All that it has printed since its last start. */
+  get output(): string {
+    return readFileSync(this.#log, 'utf8');
+  }
+
   async start(): Promise<void> {
     if (this.running) throw new Error(`${this.#name} is already running.`);
     const { command, args, env, banner = '' } = this.#launch;
@@ -43,7 +48,7 @@ export class Server {
     // A forgotten server must not keep its owner alive; the sandbox ends it when the owner exits.
     this.#child.unref();
     (this.#child.stdin as Socket).unref();
-    await this.waitUntil('boot', () => readFileSync(this.#log, 'utf8').includes(banner));
+    await this.waitUntil('boot', () => this.output.includes(banner));
   }
 
   async stop(signal: NodeJS.Signals): Promise<void> {
@@ -60,7 +65,7 @@ export class Server {
     const deadline = now() + START_TIMEOUT_MS;
     while (!(await check())) {
       if (!this.running || now() > deadline) {
-        const output = readFileSync(this.#log, 'utf8').slice(-4000);
+        const output = this.output.slice(-4000);
         throw new Error(`${this.#name} ${this.running ? 'took too long' : 'ended, and failed'} to ${goal}:\n${output}`);
       }
       await sleep(100);

@@ -1,10 +1,9 @@
 import type { ChildProcessWithoutNullStreams } from 'node:child_process';
-import { once } from 'node:events';
-import { createInterface } from 'node:readline';
-import { text } from 'node:stream/consumers';
-import { Sandbox } from './sandbox';
+import { type LineProcess, readLines, Sandbox } from './sandbox';
 import { compile, parseVersion, resolveJars, rocketMQArtifacts, runTool, type Version, VERSIONS } from './toolchain';
 
+/** A running Java program. */
+export type JavaProcess = LineProcess;
 export { type Version, VERSIONS } from './toolchain';
 
 /** How to run one of this folder's programs. */
@@ -17,17 +16,6 @@ export interface JavaOptions {
   readonly jvmFlags?: readonly string[];
   /** Leave the JVM at its defaults, which start slower and run faster. For anything that is measured. */
   readonly fullSpeed?: boolean;
-}
-
-/** A running Java program. It keeps this process alive, and never outlives it. */
-export interface JavaProcess {
-  readonly child: ChildProcessWithoutNullStreams;
-  /** Its standard output, line by line, kept until it is read. */
-  readonly lines: AsyncIterableIterator<string>;
-  /** Resolves once it has ended and its temporary home folder is gone. */
-  readonly exited: Promise<{ code: number | null; stderr: string }>;
-  /** Sends `signal` (default SIGKILL) and waits for the end. */
-  stop(signal?: NodeJS.Signals): Promise<void>;
 }
 
 /** Flags that trade peak speed for a start in about half the time. */
@@ -58,18 +46,7 @@ export async function spawnJava(
     ...(options.jvmFlags ?? []),
     ...['-cp', classPath, mainClass, ...args],
   ]) as ChildProcessWithoutNullStreams;
-  const exited = Promise.all([text(child.stderr), once(child, 'exit')])
-    .then(([stderr]) => ({ code: child.exitCode, stderr }))
-    .finally(() => sandbox.close());
-  return {
-    child,
-    lines: createInterface({ input: child.stdout })[Symbol.asyncIterator](),
-    exited,
-    async stop(signal = 'SIGKILL') {
-      child.kill(signal);
-      await exited;
-    },
-  };
+  return readLines(sandbox, child);
 }
 
 /** Runs a program to its end with `input` on its standard input, and gives its standard output. */

@@ -1,9 +1,11 @@
-import { type ChildProcess, spawn, type SpawnOptions } from 'node:child_process';
+import { type ChildProcess, type ChildProcessWithoutNullStreams, spawn, type SpawnOptions } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtempSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import { tmpdir } from 'node:os';
 import path from 'node:path';
+import { createInterface } from 'node:readline';
+import { text } from 'node:stream/consumers';
 
 /** Remembers the last line of process groups it was sent, and cleans up when its input ends. */
 const JANITOR = `while read -r line; do groups=$line; done
@@ -70,4 +72,31 @@ export class Sandbox {
   #tellJanitor(): void {
     this.#janitor.stdin.write(`${[...this.#children].map((child) => child.pid).join(' ')}\n`);
   }
+}
+
+/** A running program. It keeps this process alive, and never outlives it. */
+export interface LineProcess {
+  readonly child: ChildProcessWithoutNullStreams;
+  /** Its standard output, line by line, kept until it is read. */
+  readonly lines: AsyncIterableIterator<string>;
+  /** Resolves once it has ended and its temporary home folder is gone. */
+  readonly exited: Promise<{ code: number | null; stderr: string }>;
+  /** Sends `signal` (default SIGKILL) and waits for the end. */
+  stop(signal?: NodeJS.Signals): Promise<void>;
+}
+
+/** Reads the output of a sandbox's only process, and closes the sandbox when that ends. */
+export function readLines(sandbox: Sandbox, child: ChildProcessWithoutNullStreams): LineProcess {
+  const exited = Promise.all([text(child.stderr), once(child, 'exit')])
+    .then(([stderr]) => ({ code: child.exitCode, stderr }))
+    .finally(() => sandbox.close());
+  return {
+    child,
+    lines: createInterface({ input: child.stdout })[Symbol.asyncIterator](),
+    exited,
+    async stop(signal = 'SIGKILL') {
+      child.kill(signal);
+      await exited;
+    },
+  };
 }

@@ -1,0 +1,76 @@
+import type { Job, Tally, Work } from './job';
+import type { Dataset, Tallies, Testbed } from './testbed';
+
+/** What a stage may use. */
+export interface StageContext {
+  readonly work: Work;
+  /** Its `count` is already scaled. */
+  readonly data: Dataset;
+  readonly scale: number;
+  readonly group: string;
+  /** Starts the case's RocketMQ cluster on first use, and points the job at it. */
+  readonly testbed: () => Promise<Testbed>;
+  /** Starts any other server on first use, and stops it when the benchmark ends. */
+  readonly shared: <T extends AsyncDisposable>(name: string, start: () => Promise<T>) => Promise<T>;
+}
+
+/** What one round of one side works on. */
+export interface Round {
+  readonly job: Partial<Job>;
+  /** What the worker must report. Without it, the sides need only agree with each other. */
+  readonly expected?: Tally;
+  /** Runs once the worker says that it has started, and gives what it must report. */
+  readonly during?: () => Promise<Tally>;
+  /** Checks the outcome at the server. */
+  readonly after?: () => Promise<void>;
+}
+
+/** Prepares a round. */
+export type Stage = (context: StageContext) => Promise<Round>;
+
+/** Selectors for the filler's tags and `bucket` property, by the tag of the messages that they match. */
+export const FILTERS = {
+  rare: { share: '1%', tags: 'rare', sql: 'bucket < 1' },
+  high: { share: '50%', tags: 'high', sql: 'bucket >= 50' },
+} as const;
+
+function matching(byTag: Tallies, { tags, sql }: Work): Tally {
+  const only = tags ?? Object.values(FILTERS).find((filter) => filter.sql === sql)?.tags;
+  const total = { count: 0, checksum: 0 };
+  for (const [tag, { count, checksum }] of Object.entries(byTag)) {
+    if (only !== undefined && only !== tag) continue;
+    total.count += count;
+    total.checksum += checksum;
+  }
+  return total;
+}
+
+/** Filled topics, to be drained by a new group. */
+export const backlog: Stage = async ({ testbed, data, work, group }) => {
+  const bed = await testbed();
+  const { topics, byTag } = await bed.filled(data);
+  // Otherwise the Java client finds its retry topic only half a minute later.
+  if (work.failTenth) await bed.create(1, [`%RETRY%${group}`]);
+  const expected = matching(byTag, work);
+  return { job: { topics, count: expected.count }, expected };
+};
+
+/** An empty topic, to be sent to. */
+export const sink: Stage = async ({ testbed, data }) => {
+  const bed = await testbed();
+  const topics = await bed.create(data.queues);
+  return { job: { topics }, after: () => bed.expectStored(topics, data) };
+};
+
+/** An empty topic that gets one message at a time, from the same sender for both sides. */
+export const trickle: Stage = async ({ testbed, data }) => {
+  const bed = await testbed();
+  const topics = await bed.create(data.queues);
+  return { job: { topics }, during: async () => matching(await bed.trickle(topics, data, 2), {}) };
+};
+
+/** A topic that stays empty, for long enough that every long poll is renewed. */
+export const silence: Stage = async ({ testbed, data, scale }) => {
+  const topics = await (await testbed()).create(data.queues);
+  return { job: { topics, count: 0, idleMs: Math.ceil(21_000 * scale) }, expected: { count: 0, checksum: 0 } };
+};
