@@ -40,19 +40,22 @@ test('the Java client sends singly, compressed, in batches and to a new topic, a
 });
 
 // Side by side, since the Java client makes its first commit after 10 s.
-test.concurrent.each(['orderly', 'lite-pull'])('the Java client consumes in %s mode, in order, and commits', async (mode) => {
-  await using cluster = await start(2);
-  await using java = await JavaPeer.start({ namesrvAddr: cluster.namesrvAddr });
-  publish(cluster, numbered(400));
-  await java.consume({ group: 'billing', topic: 'orders', mode });
-  const byQueue = ({ body }) => Number(body) % 4;
-  const inOrder = (list) => bodiesOf(list.toSorted((a, b) => byQueue(a) - byQueue(b)));
-  expect(inOrder(await java.waitForMessages(400))).toEqual(inOrder(cluster.messages('orders')));
-  expect(cluster.locks('billing').filter(({ topic }) => topic === 'orders')).toHaveLength(mode === 'orderly' ? 4 : 0);
-  await cluster.waitForIdle('billing', { timeoutMs: 60_000 });
-  await java.stop();
-  expect(cluster.members('billing')).toEqual([]);
-});
+test.concurrent.each(['orderly', 'lite-pull'])(
+  'the Java client consumes in %s mode, in order, and commits',
+  async (mode) => {
+    await using cluster = await start(2);
+    await using java = await JavaPeer.start({ namesrvAddr: cluster.namesrvAddr });
+    publish(cluster, numbered(400));
+    await java.consume({ group: 'billing', topic: 'orders', mode });
+    const byQueue = ({ body }) => Number(body) % 4;
+    const inOrder = (list) => bodiesOf(list.toSorted((a, b) => byQueue(a) - byQueue(b)));
+    expect(inOrder(await java.waitForMessages(400))).toEqual(inOrder(cluster.messages('orders')));
+    expect(cluster.locks('billing').filter(({ topic }) => topic === 'orders')).toHaveLength(mode === 'orderly' ? 4 : 0);
+    await cluster.waitForIdle('billing', { timeoutMs: 60_000 });
+    await java.stop();
+    expect(cluster.members('billing')).toEqual([]);
+  },
+);
 
 test('the Java client shares a group with ours: each message goes to one of them', async () => {
   await using cluster = await start(4);

@@ -139,14 +139,27 @@ export interface Draft {
 
 export function toDraft(message: MockMessage): Draft {
   const fields = readOptions('A message', message, rules, { tag: 'Write tags.', key: 'Write keys.' });
-  const all = { ...fields.properties };
+  const all = fields.properties ?? {};
   if (fields.tags) all[Property.TAGS] = fields.tags;
   if (fields.keys) all[Property.KEYS] = fields.keys;
   if (fields.shardingKey) all[Property.SHARDING_KEY] = fields.shardingKey;
   if (fields.delayLevel) all[Property.DELAY] = String(fields.delayLevel);
   if (fields.deliverAt) all[Property.TIMER_DELIVER_MS] = String(fields.deliverAt);
   const msgId = (all[Property.UNIQ_KEY] ??= (ID_PREFIX + (idCount++).toString(16).padStart(12, '0')).toUpperCase());
-  return { ...fields, properties: all, msgId };
+  const { topic, body, queueId, brokerName, flag, reconsumeTimes, sysFlag, bornHost, storeHost } = fields;
+  return {
+    topic,
+    body,
+    msgId,
+    properties: all,
+    queueId,
+    brokerName,
+    flag,
+    reconsumeTimes,
+    sysFlag,
+    bornHost,
+    storeHost,
+  };
 }
 
 const NO_NAMESPACE = new Namespace(undefined);

@@ -138,9 +138,10 @@ export class MockCluster extends Faults {
       }
       void readyToView(draft.sysFlag);
       try {
-        const properties = stamp(broker, draft.properties);
-        const store = prepare(broker, { ...draft, queueId: messageQueue.queueId, bornTimestamp, properties });
-        return () => ({ msgId: draft.msgId, messageQueue, queueOffset: store().queueOffset });
+        stamp(broker, draft.properties);
+        const store = prepare(broker, { bornTimestamp, ...draft, queueId: messageQueue.queueId });
+        const { msgId } = draft;
+        return () => ({ msgId, messageQueue, queueOffset: store().queueOffset });
       } catch (cause) {
         throw new InvalidArgumentError(messageOf(cause), { cause });
       }

@@ -3,6 +3,9 @@ import { encodeRecord, RecordReader, type StoredRecord } from '../../packages/pr
 
 const SEGMENT_BYTES = 256 * 1024;
 
+/** A record before the store has given it a place. It must not carry the fields of an earlier one. */
+export type NewRecord = Omit<StoredRecord, 'queueOffset' | 'commitLogOffset' | 'storeTimestamp'>;
+
 /**
  * Every record of a broker, packed into segments so that a message costs no object of its own.
  * A record is known by its position: its commit log offset, less that of the first record.
@@ -17,13 +20,9 @@ export class CommitLog {
     this.#base = Long.fromString(String(firstOffset));
   }
 
-  /** The commit log offset of the record at `position`. */
-  offsetOf(position: number): Long {
-    return this.#base.add(position);
-  }
-
-  append(record: Omit<StoredRecord, 'commitLogOffset'>): number {
-    const encode = (): Buffer => encodeRecord({ ...record, commitLogOffset: this.offsetOf(this.#end) });
+  append(record: NewRecord, queueOffset: number, storeTimestamp: number): number {
+    const encode = (): Buffer =>
+      encodeRecord({ queueOffset, storeTimestamp, commitLogOffset: this.#base.add(this.#end), ...record });
     let bytes = encode();
     const used = this.#end % SEGMENT_BYTES;
     if (used > 0 && used + bytes.length > SEGMENT_BYTES) {
@@ -35,7 +34,7 @@ export class CommitLog {
     const reader =
       this.#segments.get(index)?.reader ?? new RecordReader(Buffer.alloc(Math.max(SEGMENT_BYTES, bytes.length)));
     reader.bytes.set(bytes, position % SEGMENT_BYTES);
-    this.#segments.set(index, { reader, writtenAt: record.storeTimestamp });
+    this.#segments.set(index, { reader, writtenAt: storeTimestamp });
     this.#end += bytes.length > SEGMENT_BYTES ? Math.ceil(bytes.length / SEGMENT_BYTES) * SEGMENT_BYTES : bytes.length;
     return position;
   }

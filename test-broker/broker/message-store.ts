@@ -4,12 +4,9 @@ import { Property, propertyReader } from '../../packages/protocol/properties';
 import type { StoredRecord } from '../../packages/protocol/record';
 import { javaHash } from '../../packages/protocol/selector';
 import type { Clock } from '../clock';
-import { CommitLog } from './commit-log';
+import { CommitLog, type NewRecord } from './commit-log';
 
 const readTag = propertyReader(Property.TAGS);
-
-/** A record before the store has given it a place. */
-export type NewRecord = Omit<StoredRecord, 'queueOffset' | 'commitLogOffset' | 'storeTimestamp'>;
 
 /** One, or for an inner batch one for each message in it. Throws if that batch is malformed. */
 export function offsetsTakenBy({ sysFlag, body }: Pick<NewRecord, 'sysFlag' | 'body'>): number {
@@ -101,7 +98,7 @@ export class MessageStore {
   /** Gives the record's commit log position. */
   append(record: NewRecord): number {
     const queue = this.queue(record.topic, record.queueId);
-    const position = this.log.append({ ...record, queueOffset: queue.maxOffset, storeTimestamp: this.#clock.now() });
+    const position = this.log.append(record, queue.maxOffset, this.#clock.now());
     queue.add(position, javaHash(readTag(record.properties) ?? ''), offsetsTakenBy(record));
     return position;
   }

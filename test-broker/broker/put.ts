@@ -2,7 +2,8 @@ import { ResponseCode } from '../../packages/protocol/codes';
 import { encodeProperties, MAX_PROPERTIES_BYTES, type Properties, Property } from '../../packages/protocol/properties';
 import { Refusal } from '../wire/peer';
 import type { Broker } from './broker';
-import { type NewRecord, offsetsTakenBy } from './message-store';
+import type { NewRecord } from './commit-log';
+import { offsetsTakenBy } from './message-store';
 
 const MAX_BODY_BYTES = 4 * 1024 * 1024;
 const MAX_TIMER_DELAY_MS = 3 * 24 * 3_600_000;
@@ -39,7 +40,20 @@ export function prepare(broker: Broker, message: Incoming): () => Receipt {
   if (Buffer.byteLength(properties) > MAX_PROPERTIES_BYTES) {
     throw illegal(`A message's properties are over the limit of ${MAX_PROPERTIES_BYTES} bytes.`);
   }
-  const record = { ...message, properties, storeHost: message.storeHost ?? broker.server.address };
+  const { topic, queueId, flag, sysFlag, bornTimestamp, bornHost, reconsumeTimes, body } = message;
+  const storeHost = message.storeHost ?? broker.server.address;
+  const record = {
+    topic,
+    queueId,
+    flag,
+    sysFlag,
+    bornTimestamp,
+    bornHost,
+    storeHost,
+    reconsumeTimes,
+    body,
+    properties,
+  };
   const { store } = broker;
   return () => {
     const position = store.append(delay ? { ...record, topic: delay.topic, queueId: delay.queueId } : record);

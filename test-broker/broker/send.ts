@@ -75,9 +75,9 @@ function store(broker: Broker, fields: Send, request: Command, bornHost: string)
   return { msgId, queueId: place.queueId, queueOffset: receipts[0]?.queueOffset, transactionId };
 }
 
-/** Adds the properties that a broker adds to whatever it is sent. */
+/** Adds, in place, the properties that a broker adds to whatever it is sent. */
 export function stamp(broker: Broker, properties: Properties): Properties {
-  return { ...properties, ...(broker.isV5 && REGION), CLUSTER: CLUSTER_NAME };
+  return Object.assign(properties, broker.isV5 && REGION, { CLUSTER: CLUSTER_NAME });
 }
 
 function topicFor(broker: Broker, { topic, defaultTopic, defaultTopicQueueNums }: Send): TopicConfig {
