@@ -19,7 +19,7 @@ import {
   type PollOptions,
   readPollRequest,
 } from './lite-pull-options';
-import { PollService } from './poll-service';
+import { type LastPoll, PollService } from './poll-service';
 
 /** Where `seek` can go: an offset, the first message at or after a date, or either end of the queue. */
 export type SeekTarget = number | Date | 'begin' | 'end';
@@ -32,6 +32,8 @@ const MAX_QUEUES_NAMED = 16;
 export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
   #service: PollService | undefined;
   #assigning: Promise<void> | undefined;
+  /** Each queue's last seek. They take effect in the order of the calls, however long each takes. */
+  readonly #seeks = new WeakMap<OwnedQueue, Promise<unknown>>();
 
   override subscribe(topic: string, selector: SelectorInput | undefined): void {
     if (this.subscriptions.assigned) throw mixedModes();
@@ -57,8 +59,9 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
     for (const { topic } of assigned) subscriptions.set(topic, filter);
     // At once, so that the next poll returns nothing of the queues that were left out.
     const kept = new Set(assigned.map(queueKey));
-    for (const owned of running?.rebalance.owned.values() ?? []) if (!kept.has(owned.key)) void owned.release();
-    this.#assigning = running?.rebalance.subscriptionsChanged().then(() => running.rebalance.attempted());
+    for (const owned of running?.rebalance.owned.values() ?? [])
+      if (!kept.has(owned.key) || owned.selector !== subscriptions.selectorOf(owned.queue.topic)) void owned.release();
+    this.#assigning = this.#takeAssigned();
   }
 
   assignment(): MessageQueue[] {
@@ -113,9 +116,12 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
     if (!(Number.isSafeInteger(target) || target === 'begin' || target === 'end' || types.isDate(target))) {
       refuse('The target of seek()', `an offset, a Date, 'begin' or 'end'`, target);
     }
-    if (!this.running?.rebalance.owned.get(queueKey(queue))?.processQueue) await this.#assigning;
+    const taking = this.#whenTaken(queueKey(queue));
+    if (taking) await taking;
     const owned = this.#requireOwned(queue);
-    await owned.seek(async () => {
+    const previous = this.#seeks.get(owned);
+    const seek = owned.seek(async () => {
+      await Promise.allSettled([previous]);
       if (types.isDate(target))
         return instance.queues.offsetAt(config.consumerGroup, queue, timestampRule(target, 'The date'));
       const [min, max] = await Promise.all([instance.queues.minOffset(queue), instance.queues.maxOffset(queue)]);
@@ -125,11 +131,12 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
         `Offset ${target} is outside ${owned.key}, whose valid range is ${min} to ${max}.`,
       );
     });
+    this.#seeks.set(owned, seek);
+    await seek;
   }
 
-  /** @param lastPollDone whether the work on the last poll is known to have ended well */
-  close(lastPollDone: boolean): Promise<void> {
-    if (this.state === 'RUNNING') this.#service?.close(lastPollDone);
+  close(lastPoll: LastPoll): Promise<void> {
+    this.#service?.close(lastPoll);
     return this.shutdown();
   }
 
@@ -150,13 +157,33 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
   }
 
   protected createReader({ config, health }: Wiring<LitePullConfig>): PollService {
-    const service = (this.#service = new PollService(config, health));
-    this.defer(() => service.close(false));
+    const service = (this.#service = new PollService(config, health, (queue) => this.#redeliver(queue)));
+    this.defer(() => service.close('unknown'));
     return service;
   }
 
   protected consumeDirectly(): Promise<never> {
     return Promise.reject(new IllegalStateError('A lite pull consumer has no listener to call.'));
+  }
+
+  async #takeAssigned(): Promise<void> {
+    await this.running?.rebalance.subscriptionsChanged();
+    await this.running?.rebalance.attempted();
+  }
+
+  /** Undefined unless the queue has been assigned and is not being read yet. */
+  #whenTaken(key: string): Promise<void> | undefined {
+    const owned = this.running?.rebalance.owned.get(key);
+    if (!owned?.processQueue) return this.#assigning;
+    if (!owned.releasing || this.state !== 'RUNNING') return undefined;
+    if (!this.subscriptions.assigned?.some((queue) => queueKey(queue) === key)) return undefined;
+    // It was left and assigned again. The seek makes the work that the release waits for pointless.
+    this.#redeliver(owned.processQueue);
+    return owned.release().then(() => this.#takeAssigned());
+  }
+
+  #redeliver(queue: ProcessQueue): void {
+    for (const owned of this.#ownerOf(queue)) void owned.seek(() => Promise.resolve(queue.committable));
   }
 
   #owned(): OwnedQueue[] {

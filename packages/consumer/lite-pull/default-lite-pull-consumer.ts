@@ -2,6 +2,7 @@ import type { MessageExt } from '../../protocol/message-ext';
 import type { MessageQueue } from '../../protocol/message-queue';
 import type { SelectorInput } from '../../protocol/selector';
 import { Consumer } from '../consumer';
+import { calledByProcessEvent } from './callers';
 import { DefaultLitePullConsumerImpl, type SeekTarget } from './default-lite-pull-consumer-impl';
 import type { LitePullConsumerOptions, PollOptions } from './lite-pull-options';
 import { iterate } from './message-iterator';
@@ -52,7 +53,10 @@ export class DefaultLitePullConsumer extends Consumer implements AsyncIterable<M
     return await this.#impl.poll(timeoutMsOrOptions);
   }
 
-  /** Gives messages one by one until `shutdown()`. With `autoCommit`, a message is done when the next is asked for. */
+  /**
+   * Gives messages one by one until `shutdown()`. With `autoCommit`, a message is done when the next is asked for, so
+   * the one at which a loop breaks or throws comes again. A stream reads ahead, so there commits stay 1,024 behind.
+   */
   [Symbol.asyncIterator](): AsyncIterableIterator<MessageExt, undefined> {
     return iterate(this.#impl.service());
   }
@@ -81,15 +85,16 @@ export class DefaultLitePullConsumer extends Consumer implements AsyncIterable<M
   }
 
   /**
-   * Leaves the group. With `autoCommit` it commits the last poll, so call it when the work on that is done. A `for await`
-   * loop is given up to `drainTimeoutMs` to finish its current message, and then ends.
+   * Leaves the group. With `autoCommit` it commits the last poll, so call it when the work on that is done. A
+   * `for await` loop is given up to `drainTimeoutMs` to finish its current message, and then ends. Called directly by a
+   * signal handler, it waits in the same way for a polling loop's next `poll()`, `commit()` or `shutdown()`.
    */
   override shutdown(): Promise<void> {
-    return this.#impl.close(true);
+    return this.#impl.close(calledByProcessEvent() ? 'running' : 'done');
   }
 
   /** As `shutdown()`, but without committing the last poll: the block may be ending because the work on it threw. */
   override [Symbol.asyncDispose](): Promise<void> {
-    return this.#impl.close(false);
+    return this.#impl.close('unknown');
   }
 }

@@ -1,4 +1,5 @@
 import type { MessageExt } from '../../protocol/message-ext';
+import { calledByStream } from './callers';
 import type { PollService } from './poll-service';
 
 const DONE: IteratorReturnResult<undefined> = { done: true, value: undefined };
@@ -8,9 +9,13 @@ export function iterate(service: PollService): AsyncIterableIterator<MessageExt,
   // Not a generator: that costs more promises per message, and cannot be ended while it waits.
   const ended = new AbortController();
   let open = true;
+  service.iterationBegan(calledByStream());
   const later = async (): Promise<IteratorResult<MessageExt, undefined>> => {
     const value = await service.takeLater(ended.signal);
-    return value ? { done: false, value } : DONE;
+    if (value) return { done: false, value };
+    // Readable.from calls return() even now, while its sink still has messages to commit.
+    open = false;
+    return DONE;
   };
   return {
     next() {

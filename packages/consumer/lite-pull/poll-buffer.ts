@@ -51,6 +51,23 @@ export class PollBuffer {
     // Mostly one queue gives poll after poll, and stays noted.
     if (last && this.#polled.size === 1 && this.#polled.has(last)) return last.finishTaken();
     for (const queue of this.#polled) queue.finishTaken();
+    this.#clearPolled();
+  }
+
+  /** Whether anything handed out is unfinished. */
+  hasUnfinished(): boolean {
+    for (const queue of this.#polled) if (queue.hasUnfinished) return true;
+    return false;
+  }
+
+  /** Forgets what was handed out, without finishing it. Gives the queues that this leaves with unfinished messages. */
+  abandonPolled(): ProcessQueue[] {
+    const queues = [...this.#polled].filter((queue) => queue.hasUnfinished);
+    this.#clearPolled();
+    return queues;
+  }
+
+  #clearPolled(): void {
     this.#polled.clear();
     this.#lastPolled = undefined;
   }

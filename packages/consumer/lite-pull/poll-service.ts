@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { MessageExt } from '../../protocol/message-ext';
 import type { MessageQueue } from '../../protocol/message-queue';
+import { IllegalStateError } from '../../remoting/errors';
 import { now } from '../../remoting/time';
 import type { Health } from '../health';
 import { ProcessQueue } from '../pull/process-queue';
@@ -10,81 +11,113 @@ import type { LitePullConfig, PollRequest } from './lite-pull-options';
 import { Occasion } from './occasion';
 import { PollBuffer } from './poll-buffer';
 import { RebalanceCallbacks } from './rebalance-callbacks';
+import { STREAM_TRAIL, StreamTrail } from './stream-trail';
 
-const ONE_MESSAGE: PollRequest = { timeoutMs: 60_000, minMessages: 1, maxMessages: 1, signal: undefined };
+/** What a shutdown knows about the work on the last poll. */
+export type LastPoll = 'done' | 'running' | 'unknown';
+
+const ONE_MESSAGE = { timeoutMs: 60_000, minMessages: 1, maxMessages: 1 };
 
 /** Gives buffered messages to whoever polls, and knows when the user is between polls, so that a queue can be handed on. */
 export class PollService implements QueueReader {
   closed = false;
   readonly #config: LitePullConfig;
   readonly #health: Health;
+  readonly #redeliver: (queue: ProcessQueue) => void;
   readonly #buffer = new PollBuffer();
   readonly #callbacks: RebalanceCallbacks;
   readonly #slice = new TimeSlice();
   readonly #arrival = new Occasion();
   readonly #progress = new Occasion();
-  /** Who was last given messages and has not been back since. */
-  #workingOn: 'poll' | 'iteration' | undefined;
+  /** The user was given messages and has not been back since. */
+  #working = false;
+  #iterating = false;
+  /** Set while a stream iterates. */
+  #trail: StreamTrail | undefined;
+  /** A loop was left early, so what it has not finished must not be finished by the next poll. */
+  #abandoned = false;
   /** The user commits message by message, so may be working on any that is uncommitted. */
   #pooled = false;
+  /** The user has said that no more commits will come. */
+  #settled = false;
+  #waiting: PollRequest | undefined;
   #revoking = 0;
-  /** Counts the times that the user has been back. */
-  #returns = 0;
 
-  constructor(config: LitePullConfig, health: Health) {
+  /** @param redeliver starts a queue again at its first unfinished message */
+  constructor(config: LitePullConfig, health: Health, redeliver: (queue: ProcessQueue) => void) {
     this.#config = config;
     this.#health = health;
+    this.#redeliver = redeliver;
     this.#callbacks = new RebalanceCallbacks(config, health);
   }
 
-  async poll({ timeoutMs, minMessages, maxMessages, signal }: PollRequest): Promise<MessageExt[]> {
-    signal?.throwIfAborted();
+  async poll(request: PollRequest): Promise<MessageExt[]> {
+    const { timeoutMs, minMessages, maxMessages, signal } = request;
+    if (this.#config.autoCommit && this.#waiting && !this.#waiting.signal?.aborted) {
+      throw new IllegalStateError(
+        "Another poll is still waiting, and with autoCommit each would commit the other's messages. Poll in one loop, or set autoCommit: false and call commit(messages).",
+      );
+    }
     this.#pollAgain();
+    signal?.throwIfAborted();
     let at = now();
     const deadline = at + timeoutMs;
-    if (this.#slice.isOver(at)) await nextTurn();
-    else {
-      const messages = this.#collect(at, minMessages, maxMessages);
-      if (messages.length > 0) return messages;
-      // Even a poll that does not wait lets replies in, or a loop of them would never get any.
-      if (timeoutMs === 0) await nextTurn();
+    let messages = this.#slice.isOver(at) ? [] : this.#collect(at, minMessages, maxMessages);
+    if (messages.length > 0) return messages;
+    this.#waiting = request;
+    try {
+      // Even a poll that does not wait lets the event loop run, or a loop of them would stop it for good.
+      await nextTurn();
+      for (;;) {
+        this.#slice.begin();
+        at = now();
+        signal?.throwIfAborted();
+        messages = this.#collect(at, at < deadline ? minMessages : 1, maxMessages);
+        if (messages.length > 0 || at >= deadline || this.closed) return messages;
+        await this.#arrival.wait(deadline - at, signal);
+      }
+    } finally {
+      if (this.#waiting === request) this.#waiting = undefined;
     }
-    for (;;) {
-      this.#slice.begin();
-      at = now();
-      signal?.throwIfAborted();
-      const messages = this.#collect(at, at < deadline ? minMessages : 1, maxMessages);
-      if (messages.length > 0 || at >= deadline || this.closed) return messages;
-      await this.#arrival.wait(deadline - at, signal);
-    }
+  }
+
+  iterationBegan(byStream: boolean): void {
+    this.#iterating = true;
+    if (!byStream || !this.#config.autoCommit) return;
+    this.#pollAgain();
+    this.#trail = new StreamTrail();
+    const message = `A stream reads ahead of its sink, so autoCommit stays ${STREAM_TRAIL} messages behind and a restart repeats those. To repeat none, set autoCommit: false and call commit(message) in the sink.`;
+    this.#health.warn('stream', {}, message);
   }
 
   /** The next message of an iteration if one can be had at once. */
   takeNow(): MessageExt | undefined {
+    if (this.#waiting) return undefined;
     this.#pollAgain();
     const at = now();
-    const message = this.#slice.isOver(at) || this.#revoking > 0 ? undefined : this.#buffer.take(at);
-    if (!message) return undefined;
-    ProcessQueue.of(message)?.release(message);
-    this.#health.counters.consumed++;
-    this.#workingOn = 'iteration';
+    const message = this.#slice.isOver(at) || !this.#isOpen() ? undefined : this.#buffer.take(at);
+    if (message) this.#handOut(message);
     return message;
   }
 
   /** The next message of an iteration; undefined once it is to end. */
   async takeLater(signal: AbortSignal): Promise<MessageExt | undefined> {
-    while (!this.closed && !signal.aborted) {
-      const [message] = await this.poll({ ...ONE_MESSAGE, signal }).catch(() => []);
-      if (!message) continue;
-      this.#workingOn = 'iteration';
+    try {
+      let message: MessageExt | undefined;
+      while (!message && !this.closed) [message] = await this.poll({ ...ONE_MESSAGE, signal });
       return message;
+    } catch (error) {
+      if (signal.aborted) return undefined;
+      throw error;
     }
-    if (!signal.aborted) this.#pollAgain();
-    return undefined;
   }
 
   /** A loop was left early. A `break` looks just like a throw, so its last message does not count as done. */
   iterationEnded(): void {
+    this.#abandoned = this.#config.autoCommit;
+    this.#iterating = false;
+    this.#trail = undefined;
+    this.#settled ||= this.closed;
     this.#returned();
   }
 
@@ -99,19 +132,20 @@ export class PollService implements QueueReader {
       queues?.add(queue);
     }
     this.#pooled = messages !== undefined;
-    this.#returned();
+    if (!this.#buffer.hasUnfinished()) this.#working = false;
+    this.#progress.fire();
     return queues;
   }
 
-  /**
-   * Ends pending polls. A loop's current message is still waited for.
-   * @param lastPollDone whether the work on the last poll is known to have ended well
-   */
-  close(lastPollDone: boolean): void {
+  /** Ends pending polls. A loop's current message is still waited for. */
+  close(lastPoll: LastPoll): void {
     this.closed = true;
-    if (this.#workingOn === 'poll' && lastPollDone) this.#pollAgain();
-    else if (this.#workingOn === 'poll') this.#returned();
     this.#arrival.fire();
+    if (this.#iterating || lastPoll === 'running') return;
+    this.#settled = true;
+    // Whoever commits message by message has left the rest out on purpose.
+    if (lastPoll === 'done' && this.#working && !this.#pooled) this.#pollAgain();
+    else this.#returned();
   }
 
   wake(queue: ProcessQueue): void {
@@ -124,18 +158,11 @@ export class PollService implements QueueReader {
   }
 
   async drain(queue: ProcessQueue): Promise<void> {
-    const { onRevoked, autoCommit, drainTimeoutMs } = this.#config;
-    const returns = this.#returns;
-    const mustWait = (): boolean => {
-      // onRevoked must not run in the middle of the work on a poll, whichever queue that came from.
-      if (onRevoked) return this.#workingOn !== undefined;
-      if (this.#pooled && !autoCommit) return queue.hasUnfinished;
-      return queue.hasUnfinished && this.#workingOn !== undefined && this.#returns === returns;
-    };
+    const { onRevoked, drainTimeoutMs } = this.#config;
     // From the user's return until onRevoked has run, polls get nothing: it could commit their messages by accident.
     if (onRevoked) this.#revoking++;
-    while (mustWait() && !queue.aborted) await this.#progress.wait(drainTimeoutMs);
-    if (!queue.aborted) await this.#callbacks.revoked(queue.queue, false);
+    while (!queue.aborted && this.#isInUse(queue)) await this.#progress.wait(drainTimeoutMs);
+    await this.#callbacks.revoked(queue.queue, false);
     if (onRevoked) this.#revoking--;
     this.#arrival.fire();
     await queue.gate.idle();
@@ -154,25 +181,45 @@ export class PollService implements QueueReader {
     // Polls keep their own time.
   }
 
+  /** Whether handing a queue on has to wait for the user. */
+  #isInUse(queue: ProcessQueue): boolean {
+    const { onRevoked, autoCommit } = this.#config;
+    // onRevoked must not run in the middle of the work on a poll, whichever queue that came from.
+    if (onRevoked) return this.#working;
+    if (!queue.hasUnfinished || this.#settled) return false;
+    return this.#working || (this.#pooled && !this.#abandoned) || (!autoCommit && !this.closed);
+  }
+
+  #isOpen(): boolean {
+    return !this.closed && this.#revoking === 0;
+  }
+
   #pollAgain(): void {
-    if (this.#config.autoCommit) this.#buffer.finishPolled();
+    if (this.#abandoned) for (const queue of this.#buffer.abandonPolled()) this.#redeliver(queue);
+    else if (this.#config.autoCommit && !this.#trail) this.#buffer.finishPolled();
+    this.#abandoned = false;
     this.#returned();
   }
 
   #returned(): void {
-    this.#workingOn = undefined;
-    this.#returns++;
+    this.#working = false;
     this.#progress.fire();
   }
 
   #collect(at: number, min: number, max: number): MessageExt[] {
     const messages: MessageExt[] = [];
-    if (this.closed || this.#revoking > 0 || (min > 1 && this.#buffer.available(at) < min)) return messages;
+    if (!this.#isOpen() || (min > 1 && this.#buffer.available(at) < min)) return messages;
     for (let message; messages.length < max && (message = this.#buffer.take(at));) messages.push(message);
     // Only now, so that the budget also bounds what one poll inflates.
-    for (const message of messages) ProcessQueue.of(message)?.release(message);
-    this.#health.counters.consumed += messages.length;
-    if (messages.length > 0) this.#workingOn = 'poll';
+    for (const message of messages) this.#handOut(message);
     return messages;
+  }
+
+  #handOut(message: MessageExt): void {
+    const queue = ProcessQueue.of(message) as ProcessQueue;
+    queue.release(message);
+    if (!this.#pooled) this.#trail?.add(queue);
+    this.#health.counters.consumed++;
+    this.#working = true;
   }
 }
