@@ -135,7 +135,7 @@ export function checkMessage(message: Message, maxMessageSize: number, createdAt
 }
 
 /** Reads a date or epoch milliseconds. Epoch seconds are refused: they would pass for a day in 1970. */
-export function toEpochMs(value: unknown, name: string): number {
+function toEpochMs(value: unknown, name: string): number {
   const time = isDate(value) ? value.getTime() : value;
   if (typeof time === 'number' && time >= (isDate(value) ? 0 : MIN_EPOCH_MS) && time <= 8.64e15) return Math.ceil(time);
   return refuse(name, 'a valid Date or epoch milliseconds (not seconds, and not a delay)', time);

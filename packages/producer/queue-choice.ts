@@ -1,7 +1,7 @@
 import { type MessageQueue, queueKey } from '../protocol/message-queue';
 import { queueRule } from '../protocol/names';
 import { javaHash } from '../protocol/selector';
-import { InvalidArgumentError, quote } from '../remoting/errors';
+import { InvalidArgumentError, messageOf, quote, RocketMQError } from '../remoting/errors';
 import { callback, optional, readOptions, type Rules } from '../remoting/options';
 import type { Message } from './message';
 import type { Parcel } from './parcel';
@@ -29,10 +29,18 @@ export function pinOf(message: Message, options: SendOptions | undefined): Parce
     const { queue, selector } = readOptions('send', options, sendRules);
     if (queue && selector) throw new InvalidArgumentError('send was given both queue and selector. Keep one.');
     if (queue) return (queues) => among(queues, queue, topic, 'queue');
-    if (selector) return (queues) => among(queues, selector(queues, message), topic, "The selector's result");
+    if (selector) return (queues) => among(queues, ask(selector, queues, message), topic, "The selector's result");
   }
   if (shardingKey === undefined) return undefined;
   return (queues) => queues[Math.abs(javaHash(shardingKey) % queues.length)] as MessageQueue;
+}
+
+function ask(selector: MessageQueueSelector, queues: readonly MessageQueue[], message: Message): unknown {
+  try {
+    return selector(queues, message);
+  } catch (cause) {
+    throw new RocketMQError('HOOK_FAILED', `The selector threw: ${messageOf(cause)}`, { cause });
+  }
 }
 
 /** A broker would put a message for a queue that it lacks into any other, or into one that nobody reads. */

@@ -3,10 +3,10 @@ import type { MQClientInstance } from '../../client/mq-client-instance';
 import type { BrokerData } from '../../protocol/bodies';
 import { MASTER_ID, ResponseCode } from '../../protocol/codes';
 import { compareText, type MessageQueue } from '../../protocol/message-queue';
+import { timestampRule } from '../../protocol/timestamp';
 import { quote, RocketMQError } from '../../remoting/errors';
 import type { Logger } from '../../remoting/logger';
-import { oneOf, refuse, type Rule } from '../../remoting/options';
-import { toEpochMs } from '../message';
+import { oneOf, type Rule } from '../../remoting/options';
 
 /** What every operation of the admin works with. */
 export interface AdminContext {
@@ -23,9 +23,8 @@ export interface AdminContext {
 export type Position = Date | 'begin' | 'end';
 
 export const positionRule: Rule<Position> = (value, name) => {
-  if (typeof value !== 'string') return new Date(toEpochMs(value, name));
-  if (!/^\s*(begin|end)\s*$/i.test(value)) refuse(name, `a Date, 'begin' or 'end'`, value);
-  return oneOf(['begin', 'end'])(value, name);
+  const isEdge = typeof value === 'string' && /^\s*(begin|end)\s*$/i.test(value);
+  return isEdge ? oneOf(['begin', 'end'])(value, name) : new Date(timestampRule(value, name));
 };
 
 export function offsetOf(context: AdminContext, queue: MessageQueue, position: Position): Promise<number> {

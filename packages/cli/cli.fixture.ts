@@ -1,0 +1,31 @@
+import { PassThrough, Readable, Writable } from 'node:stream';
+import { main } from './main';
+
+/** Starts a command line in this process. `stdout` and `stderr` grow as it runs, and `done` resolves at its end. */
+export function launch(argv, { env = {}, input = [], isTTY = false, stdout } = {}) {
+  const interrupt = new AbortController();
+  const run = { bytes: Buffer.alloc(0), stdout: '', stderr: '', code: undefined, interrupt: () => interrupt.abort() };
+  const write = (chunk, _, done) => {
+    run.bytes = Buffer.concat([run.bytes, chunk]);
+    run.stdout = run.bytes.toString();
+    done();
+  };
+  const io = {
+    env,
+    stdin: Readable.from([input].flat().map((chunk) => Buffer.from(chunk))),
+    stdout: stdout ?? Object.assign(new Writable({ write }), { isTTY }),
+    stderr: new PassThrough().on('data', (chunk) => (run.stderr += chunk)),
+    signal: interrupt.signal,
+  };
+  const done = main(argv, io).then(async (code) => {
+    await new Promise(setImmediate);
+    const lines = run.stdout.split('\n').slice(0, -1);
+    return { ...run, code, lines, json: () => lines.map((line) => JSON.parse(line)) };
+  });
+  return Object.assign(run, { done });
+}
+
+/** Runs a command line against a cluster, to its end. */
+export function cli({ namesrvAddr }, argv, { env, ...options } = {}) {
+  return launch(argv, { env: { NAMESRV_ADDR: namesrvAddr, ...env }, ...options }).done;
+}
