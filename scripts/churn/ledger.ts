@@ -1,0 +1,98 @@
+/** A message that a broker has acknowledged. Times are epoch milliseconds. */
+export interface Sent {
+  readonly key: number;
+  /** `brokerName/queueId`. */
+  readonly queue: string;
+  readonly offset: number;
+  readonly at: number;
+}
+
+/** A message that a member has finished. `at` is when its work began. */
+export type Delivery = Sent;
+
+/** A time in which nobody could have consumed, on one broker or on all. It does not count as a pause. */
+export interface Outage {
+  readonly from: number;
+  readonly to: number;
+  readonly brokerName?: string;
+}
+
+/** What happened to one group during one event. */
+export interface Figures {
+  readonly sent: number;
+  readonly lost: number;
+  readonly repeated: number;
+  /** Deliveries that jumped past their queue's next message. Going back to repeat some, in order, is not one. */
+  readonly outOfOrder: number;
+  /** The longest that a queue delivered nothing new while a message waited in it. */
+  readonly pauseMs: number;
+}
+
+/** An undelivered message is given up on once its queue has gone this far past it. */
+const GIVE_UP_SPAN = 100;
+
+/** Everything that one group has delivered, checked against what was sent. */
+export class Ledger {
+  /** When each key was first delivered. */
+  readonly #firstAt = new Map<number, number>();
+  readonly #highest = new Map<string, number>();
+  readonly #previous = new Map<string, number>();
+  #deliveries: Delivery[] = [];
+  #repeated = 0;
+
+  record(delivery: Delivery): void {
+    const { key, queue, offset, at } = delivery;
+    if (this.#firstAt.has(key)) this.#repeated++;
+    else this.#firstAt.set(key, at);
+    this.#highest.set(queue, Math.max(offset, this.#highest.get(queue) ?? 0));
+    this.#deliveries.push(delivery);
+  }
+
+  /** Whether each of these messages has been delivered or left far behind. */
+  hasPassed(sent: readonly Sent[]): boolean {
+    return sent.every(
+      ({ key, queue, offset }) => this.#firstAt.has(key) || (this.#highest.get(queue) ?? 0) > offset + GIVE_UP_SPAN,
+    );
+  }
+
+  /** Judges `sent`, and the deliveries since the last call. */
+  close(sent: readonly Sent[], outage?: Outage): Figures {
+    const figures = {
+      sent: sent.length,
+      lost: sent.filter(({ key }) => !this.#firstAt.has(key)).length,
+      repeated: this.#repeated,
+      outOfOrder: this.#countJumps(),
+      pauseMs: this.#longestPause(sent, outage),
+    };
+    this.#deliveries = [];
+    this.#repeated = 0;
+    return figures;
+  }
+
+  #countJumps(): number {
+    let jumps = 0;
+    // Members report through separate pipes, so only the clock orders their lines.
+    for (const { queue, offset } of this.#deliveries.sort((a, b) => a.at - b.at)) {
+      if (offset > (this.#previous.get(queue) ?? Infinity) + 1) jumps++;
+      this.#previous.set(queue, offset);
+    }
+    return jumps;
+  }
+
+  #longestPause(sent: readonly Sent[], outage: Outage | undefined): number {
+    const delivered = sent.flatMap((message) => {
+      const end = this.#firstAt.get(message.key);
+      return end === undefined ? [] : [{ ...message, end }];
+    });
+    const movedAt = new Map<string, number>();
+    let longest = 0;
+    for (const { queue, at, end } of delivered.sort((a, b) => a.end - b.end)) {
+      const start = Math.max(at, movedAt.get(queue) ?? 0);
+      const affected = outage && (outage.brokerName === undefined || queue.startsWith(`${outage.brokerName}/`));
+      const excused = affected ? Math.max(0, Math.min(end, outage.to) - Math.max(start, outage.from)) : 0;
+      longest = Math.max(longest, end - start - excused);
+      movedAt.set(queue, end);
+    }
+    return longest;
+  }
+}

@@ -1,0 +1,98 @@
+import { execFileSync } from 'node:child_process';
+import { parseArgs } from 'node:util';
+import { runMain } from '../cluster/run-main';
+import { parseVersion, ROOT, VERSIONS } from '../java/toolchain';
+import { broken, type ChurnEvent, churnEvents } from './events';
+import { prepareProgram } from './member';
+import { describeOutcome, type Outcome, seconds, writeTable } from './report';
+import { soak } from './soak';
+import { Stage } from './stage';
+
+const USAGE = `Usage: npm run churn -- [options]
+
+Puts consumer groups through deploys, crashes and broker trouble on a real cluster, and checks every message.
+It fails if this client misses a goal. See docs/guarantees.md.
+
+  --seed TEXT      decides who is restarted, and when (default 1)
+  --version V      the brokers' release: ${VERSIONS.join(' or ')}
+  --only A,B       these events only: ${churnEvents(false)
+    .map(({ name }) => name)
+    .join(', ')}
+  --alone          leave the Java groups out
+  --short          alone, with fewer restarts and no limit on pauses, for CI
+  --soak MINUTES   alone, drawing events for that long while watching heap, sockets and timers
+  --no-build       use dist/ as it is
+  --write          put the table of a full run into docs/guarantees.md`;
+
+function select(events: ChurnEvent[], only: string | undefined): ChurnEvent[] {
+  const known = events.map(({ name }) => name);
+  const wanted = only?.toLowerCase().match(/[^\s,]+/g) ?? known;
+  const unknown = wanted.find((name) => !known.includes(name));
+  if (unknown !== undefined) throw new Error(`There is no event "${unknown}", only ${known.join(', ')}.`);
+  return events.filter(({ name }) => wanted.includes(name));
+}
+
+async function runEvents(
+  stage: Stage,
+  events: readonly ChurnEvent[],
+  judgePauses: boolean,
+): Promise<{ outcomes: Outcome[]; problems: string[] }> {
+  const outcomes: Outcome[] = [];
+  const problems: string[] = [];
+  for (const { title, run, holdMs, pauseGoalMs, mayRepeat = false, shows = () => true } of events) {
+    await run(stage);
+    const results = await stage.measure(Math.max(...stage.groups.map(({ client }) => holdMs[client])));
+    const outcome = { title, results: results.filter(shows) };
+    console.log(describeOutcome(outcome));
+    outcomes.push(outcome);
+    for (const result of results.filter(({ client }) => client === 'ours')) {
+      const goalMs = (judgePauses ? pauseGoalMs?.(result) : undefined) ?? Infinity;
+      const slow = `${result.mode} paused for ${seconds(result.pauseMs)}, over the goal of ${seconds(goalMs)}`;
+      const missed = [...broken(result, mayRepeat), ...(result.pauseMs > goalMs ? [slow] : [])];
+      problems.push(...missed.map((problem) => `${title}: ${problem}`));
+    }
+  }
+  return { outcomes, problems };
+}
+
+runMain(async () => {
+  const flag = { type: 'boolean', default: false } as const;
+  const text = { type: 'string' } as const;
+  const { values } = parseArgs({
+    options: {
+      ...{ alone: flag, short: flag, write: flag, 'no-build': flag, help: flag },
+      ...{ seed: text, version: text, only: text, soak: text },
+    },
+  });
+  if (values.help) return console.log(USAGE);
+  const { seed = '1', short, write, only } = values;
+  const version = parseVersion(values.version ?? VERSIONS[0]);
+  const events = select(churnEvents(short), only);
+  const minutes = values.soak === undefined ? undefined : Number(values.soak);
+  if (minutes !== undefined && !(minutes >= 1 && minutes < Infinity))
+    throw new Error(`--soak takes a number of minutes, 1 or more, not "${String(values.soak)}".`);
+  if (minutes && (short || only))
+    throw new Error('--soak draws its own events, so it goes with neither --short nor --only.');
+  const alone = values.alone || short || minutes !== undefined;
+  if (write && (alone || only)) throw new Error('--write needs a full run: no --only, --alone, --short or --soak.');
+
+  if (!values['no-build'])
+    execFileSync('npm', ['run', '-s', 'build', '--', '--noCheck'], { cwd: ROOT, stdio: 'inherit' });
+  await prepareProgram();
+  console.log(
+    `RocketMQ ${version}, seed ${seed}.${alone ? '' : ' Pairs of figures are this client / the Java client.'}`,
+  );
+  await using stage = await Stage.open({
+    version,
+    seed,
+    clients: alone ? ['ours'] : ['ours', 'java'],
+    soak: !!minutes,
+  });
+  await stage.warmUp();
+  const { outcomes, problems } = minutes
+    ? { outcomes: [], problems: await soak(stage, minutes, seed) }
+    : await runEvents(stage, events, !short);
+  if (write) await writeTable(outcomes, version, seed);
+  if (problems.length > 0) throw new Error(`Goals missed:\n  ${problems.join('\n  ')}`);
+  console.log('Every goal was met.');
+});

@@ -1,0 +1,126 @@
+import type { ChildProcessWithoutNullStreams } from 'node:child_process';
+import path from 'node:path';
+import { build } from 'esbuild';
+import { within } from '../../packages/remoting/time';
+import { spawnJava, VERSIONS } from '../java';
+import { type LineProcess, readLines, Sandbox } from '../java/sandbox';
+import { CACHE, ROOT } from '../java/toolchain';
+import type { Delivery } from './ledger';
+
+export const MODES = ['concurrent', 'orderly', 'lite-pull'] as const;
+export type Mode = (typeof MODES)[number];
+export type Client = 'ours' | 'java';
+
+/** How long a member works on each message. */
+export const WORK_MS = 2;
+const PATIENCE_MS = 90_000;
+const PROGRAM = path.join(CACHE, 'churn', 'consumer-process.js');
+
+/** What a process holds at one moment. The heap is measured after a collection. */
+export interface Sample {
+  readonly heapBytes: number;
+  readonly sockets: number;
+  readonly timers: number;
+}
+
+export interface MemberOptions {
+  readonly client: Client;
+  readonly mode: Mode;
+  readonly namesrvAddr: string;
+  readonly group: string;
+  readonly topic: string;
+  /** Have it take `samples`. */
+  readonly sampled: boolean;
+  readonly onDelivery: (delivery: Delivery) => void;
+  readonly onFault: (code: string) => void;
+}
+
+/** Joins our member's program with dist/ as it is now, so that a build during a long run changes nothing. */
+export async function prepareProgram(): Promise<void> {
+  await build({
+    entryPoints: [path.join(__dirname, 'consumer-process.ts')],
+    alias: { 'rocketmq-remoting': path.join(ROOT, 'dist/packages/index.js') },
+    ...{ outfile: PROGRAM, bundle: true, platform: 'node', packages: 'external', tsconfigRaw: {} },
+  });
+}
+
+/** One consumer process. */
+export class Member {
+  readonly client: Client;
+  readonly samples: Sample[] = [];
+  readonly #process: LineProcess;
+  readonly #read: Promise<void>;
+  /** When each of its deliveries began. */
+  readonly #times: number[] = [];
+  #onReady = (): void => undefined;
+  #dismissed = false;
+  #crash: Error | undefined;
+
+  private constructor(process: LineProcess, options: MemberOptions) {
+    this.client = options.client;
+    this.#process = process;
+    this.#read = this.#readLines(options);
+  }
+
+  /** Resolves when the consumer's `start()` has. */
+  static async start(options: MemberOptions): Promise<Member> {
+    const { client, mode, namesrvAddr, group, topic, sampled } = options;
+    const args = [namesrvAddr, group, topic, mode, String(WORK_MS)];
+    const process =
+      client === 'java'
+        ? await spawnJava('ChurnMember', args, { version: VERSIONS[0] })
+        : spawnNode([...(sampled ? ['--expose-gc'] : []), PROGRAM, ...args]);
+    const member = new Member(process, options);
+    const ready = new Promise<void>((resolve) => (member.#onReady = resolve));
+    if (!(await within(PATIENCE_MS, Promise.race([ready, member.#read])))) {
+      await member.kill();
+      throw new Error(`A member of ${group} did not start within ${PATIENCE_MS} ms.`);
+    }
+    member.check();
+    return member;
+  }
+
+  /** How many messages it began between these times. */
+  workBetween(from: number, to: number): number {
+    return this.#times.filter((at) => at >= from && at <= to).length;
+  }
+
+  /** Throws if it has ended without being told to, or with an error. */
+  check(): void {
+    if (this.#crash) throw this.#crash;
+  }
+
+  async stop(): Promise<void> {
+    this.#dismissed = true;
+    this.#process.child.stdin.end();
+    if (await within(PATIENCE_MS, this.#read)) return this.check();
+    await this.kill();
+    throw new Error(`A member was still running ${PATIENCE_MS} ms after its shutdown began.`);
+  }
+
+  async kill(): Promise<void> {
+    this.#dismissed = true;
+    await this.#process.stop('SIGKILL');
+    await this.#read;
+  }
+
+  async #readLines({ group, onDelivery, onFault }: MemberOptions): Promise<void> {
+    for await (const line of this.#process.lines) {
+      const [kind, first = '', second = '', third, fourth] = line.split(' ');
+      if (kind === 'ready') this.#onReady();
+      if (kind === 'fault') onFault(first);
+      if (kind === 'sample')
+        this.samples.push({ heapBytes: Number(first), sockets: Number(second), timers: Number(third) });
+      if (kind !== 'done') continue;
+      this.#times.push(Number(fourth));
+      onDelivery({ key: Number(first), queue: second, offset: Number(third), at: Number(fourth) });
+    }
+    const { code, stderr } = await this.#process.exited;
+    if (!this.#dismissed || code) this.#crash = new Error(`A member of ${group} crashed.\n${stderr.slice(-3000)}`);
+  }
+}
+
+function spawnNode(args: readonly string[]): LineProcess {
+  const sandbox = new Sandbox();
+  return readLines(sandbox, sandbox.spawn(process.execPath, args) as ChildProcessWithoutNullStreams);
+}

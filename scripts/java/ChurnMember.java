@@ -1,0 +1,75 @@
+import java.io.OutputStream;
+import java.util.List;
+import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
+import org.apache.rocketmq.common.message.MessageExt;
+
+/**
+ * One member of a group in `npm run churn`, on the official client at its defaults. Arguments: name server, group,
+ * topic, mode and the milliseconds of work per message. The end of the input shuts it down gracefully.
+ */
+public class ChurnMember {
+    private static long workMs;
+    private static volatile boolean polling = true;
+
+    public static void main(String[] args) throws Exception {
+        Clients clients = new Clients();
+        clients.namesrvAddr = args[0];
+        workMs = Long.parseLong(args[4]);
+        AutoCloseable consumer = args[3].equals("lite-pull")
+            ? poll(clients.litePullConsumer(args[1]), args[2])
+            : listen(clients.pushConsumer(args[1], false), args[2], args[3].equals("orderly"));
+        System.out.println("ready");
+        System.in.transferTo(OutputStream.nullOutputStream());
+        consumer.close();
+        System.exit(0);
+    }
+
+    private static AutoCloseable listen(DefaultMQPushConsumer push, String topic, boolean orderly) throws Exception {
+        push.subscribe(topic, "*");
+        if (orderly) {
+            push.registerMessageListener((MessageListenerOrderly) (messages, context) -> {
+                work(messages);
+                return ConsumeOrderlyStatus.SUCCESS;
+            });
+        } else {
+            push.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
+                work(messages);
+                return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+            });
+        }
+        push.start();
+        return push::shutdown;
+    }
+
+    private static AutoCloseable poll(DefaultLitePullConsumer puller, String topic) throws Exception {
+        puller.subscribe(topic, "*");
+        puller.start();
+        Thread poller = new Thread(() -> {
+            while (polling) work(puller.poll(100));
+        });
+        poller.start();
+        return () -> {
+            polling = false;
+            poller.join();
+            puller.shutdown();
+        };
+    }
+
+    private static void work(List<MessageExt> messages) {
+        for (MessageExt message : messages) {
+            long at = System.currentTimeMillis();
+            try {
+                Thread.sleep(workMs);
+            } catch (InterruptedException interrupted) {
+                throw new IllegalStateException(interrupted);
+            }
+            System.out.println("done " + message.getKeys() + " " + message.getBrokerName() + "/" + message.getQueueId()
+                + " " + message.getQueueOffset() + " " + at);
+        }
+    }
+}
