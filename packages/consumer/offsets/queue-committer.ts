@@ -9,6 +9,8 @@ const WATCH_MS = 25_000;
 const WATCH_INTERVAL_MS = 3000;
 /** A broker saves offsets every 5 s and a slave copies them every 10 s, so a crash cannot undo older commits. */
 const DURABLE_AFTER_MS = 15_000;
+/** How long after a queue is taken a write may still land from a Java predecessor, or from a peer storing start offsets. */
+const STRAGGLER_MS = 1500;
 
 export interface CommitterOptions {
   readonly queue: MessageQueue;
@@ -26,7 +28,8 @@ export interface CommitterOptions {
  *
  * A 5.x broker announces an operator's reset to exactly one pull, which may be one left behind on a closed connection.
  * So for a while after a queue is taken or a request fails, the stored offset is read before it is written. A value
- * that we did not write is then obeyed, unless a broker crash explains it, in which case ours is written again.
+ * that we did not write is then obeyed, unless a broker crash or another member's late write explains it, in which case
+ * ours is written again.
  */
 export class QueueCommitter {
   readonly #options: CommitterOptions;
@@ -41,6 +44,7 @@ export class QueueCommitter {
   #maybeCrashed = false;
   /** What was stored one and two periods ago. A crash cannot take the broker back past the older. */
   #marks = { older: -1, newer: -1, at: now() };
+  #loaded = { offset: 0, at: -Infinity };
 
   constructor(options: CommitterOptions) {
     this.#options = options;
@@ -63,6 +67,8 @@ export class QueueCommitter {
 
   async load(): Promise<number | undefined> {
     this.#stored = await this.#options.store.read(this.#options.queue);
+    this.#loaded = { offset: this.#stored ?? 0, at: now() };
+    this.#marks = { older: -1, newer: this.#stored ?? -1, at: now() };
     this.watch();
     return this.#stored;
   }
@@ -130,6 +136,7 @@ export class QueueCommitter {
     if (found === undefined || known === undefined || found === known || found === this.#written) return;
     const overtaken = found > known && found <= position();
     const rolledBack = crashed && found < known && found >= this.#marks.older;
-    if (!overtaken && !rolledBack) onMoved(found);
+    const straggled = found < known && found >= this.#loaded.offset && this.#ranAt - this.#loaded.at < STRAGGLER_MS;
+    if (!overtaken && !rolledBack && !straggled) onMoved(found);
   }
 }

@@ -22,11 +22,16 @@ export class ConflictWatch {
     this.#parts = parts;
   }
 
-  /** The broker may still hold the subscriptions of a member that has left, so ours are made the newest. */
-  membersChanged(): void {
+  /** A newcomer's subscriptions are the newest, so the broker shows them. */
+  lookSoon(): void {
+    this.#dueAt = now() + AFTER_CHANGE_MS;
+  }
+
+  /** A conflict may be over. The broker may still hold the subscriptions of a member that has left, so ours are made the newest. */
+  startOver(): void {
     this.#seenAt = -Infinity;
     this.#assertOurs();
-    this.#dueAt = now() + AFTER_CHANGE_MS;
+    this.lookSoon();
   }
 
   tick(at: number, alone: boolean, brokerNames: () => Iterable<string>): void {
@@ -46,7 +51,10 @@ export class ConflictWatch {
     const [ours, theirs] = [describe(subscriptions.toData()), describe(Object.values(group.subscriptionTable))];
     if (closing.aborted) return;
     if (ours === theirs && group.messageModel === config.messageModel) {
+      // While the broker only shows ours back to us, the other side has not changed: Java members do not answer in kind.
+      const isEcho = Object.values(group.subscriptionTable).every((data) => data.subVersion === subscriptions.version);
       if (now() - this.#seenAt > MEMORY_MS) health.clear(SOURCE);
+      else if (isEcho) this.#seenAt = now();
       return;
     }
     this.#seenAt = now();

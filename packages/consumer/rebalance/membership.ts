@@ -25,9 +25,9 @@ export class Membership {
     this.#consumerGroup = consumerGroup;
   }
 
-  /** Whether the last round listed nobody else. */
+  /** Whether the last round listed nobody else, and nobody who has vanished is still being waited for. */
   get alone(): boolean {
-    return this.#known.size === 1 && this.#known.has(this.#instance.clientId);
+    return this.#absent.size === 0 && this.#known.size === 1 && this.#known.has(this.#instance.clientId);
   }
 
   /** Whether a round soon would learn something: a broker is settling, or an absent member's time is running out. */
@@ -70,17 +70,18 @@ export class Membership {
     return [...counts].flatMap(([id, count]) => Array<string>(count).fill(id)).sort(compareText);
   }
 
-  /** Says whether the members have changed, and which have now been gone for long enough to be taken for dead. */
-  endRound(): { changed: boolean; departed: string[] } {
+  /** Says whether members have joined or left, and which have now been gone for long enough to be taken for dead. */
+  endRound(): { joined: boolean; left: boolean; departed: string[] } {
     const [seen, before] = [this.#seenThisRound, this.#known];
-    if (seen.size === 0) return { changed: false, departed: [] };
+    if (seen.size === 0) return { joined: false, left: false, departed: [] };
     this.#known = seen;
     for (const id of before) if (!seen.has(id)) this.#absent.set(id, now());
     for (const id of seen) this.#absent.delete(id);
     const departed = [...this.#absent].filter(([, at]) => now() - at >= ABSENCE_GRACE_MS).map(([id]) => id);
     for (const id of departed) this.#absent.delete(id);
     return {
-      changed: before.size > 0 && (before.size !== seen.size || [...seen].some((id) => !before.has(id))),
+      joined: [...seen].some((id) => !before.has(id)),
+      left: [...before].some((id) => !seen.has(id)),
       departed,
     };
   }

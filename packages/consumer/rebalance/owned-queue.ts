@@ -3,7 +3,7 @@ import { ResponseCode } from '../../protocol/codes';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import type { MessageSelector } from '../../protocol/selector';
 import { ConnectionError, messageOf, RocketMQError } from '../../remoting/errors';
-import { Backoff, now, within } from '../../remoting/time';
+import { Backoff, now, unlessAborted, within } from '../../remoting/time';
 import type { ConsumerParts } from '../consumer-parts';
 import { QueueCommitter } from '../offsets/queue-committer';
 import { ProcessQueue } from '../pull/process-queue';
@@ -13,13 +13,12 @@ import type { QueueStatus } from '../status';
 import { QueueLease } from './queue-lease';
 import type { QueueLocks } from './queue-locks';
 import { QueueMonitor } from './queue-monitor';
+import { VANISHED_BROKER_MS } from './route-watch';
 
 /** What the next owner allows, beyond `drainTimeoutMs`, for the last commit and the unlock. */
 const HANDOVER_SLACK_MS = 5000;
-/** How long an aborted orderly listener gets to return before its lock is left to expire. */
+/** In a shutdown: how long an aborted orderly listener gets to return before its lock is left to expire. */
 const ABORT_GRACE_MS = 500;
-/** How long the queue of a broker that has left the route is kept, in case it is only restarting. */
-const VANISHED_BROKER_MS = 120_000;
 
 export interface OwnedQueueOptions {
   readonly queue: MessageQueue;
@@ -284,20 +283,29 @@ export class OwnedQueue {
   }
 
   async #release(): Promise<void> {
-    const { config, traits, reader } = this.#parts;
+    const { config, reader } = this.#parts;
     this.#leaving.abort();
-    let unlock = true;
-    if (this.#run) {
+    if (this.#run && !this.#ended) {
       this.#run.queue.stop();
       const drained = await within(config.drainTimeoutMs, reader.drain(this.#run.queue));
       this.#abortRun();
       if (!drained) this.#reportUndrained();
       await this.#commitLast();
-      // Handing on an orderly queue whose listener still runs would let two overlap.
-      if (traits.orderly) unlock = await within(ABORT_GRACE_MS, this.#gate.idle());
     }
-    if (unlock && !this.#ended) await this.#unlock();
+    if ((await this.#outwaitListener()) && !this.#ended) await this.#unlock();
     this.#end();
+    this.#options.onEnded();
+  }
+
+  /**
+   * An orderly queue is kept for as long as its listener runs, or the next owner's call would overlap with it, be that
+   * another member or this one again. False if a shutdown has ended the wait.
+   */
+  async #outwaitListener(): Promise<boolean> {
+    if (!this.#parts.traits.orderly) return true;
+    const idle = this.#gate.idle();
+    await unlessAborted(idle, this.#parts.closing).catch(() => undefined);
+    return within(ABORT_GRACE_MS, idle);
   }
 
   #reportUndrained(): void {
@@ -342,6 +350,7 @@ export class OwnedQueue {
     this.#abortRun();
     if (this.#run) reader.lost(this.queue);
     this.#end();
+    void this.release();
     health.fault(this.queue.topic, new RocketMQError('LOCK_LOST', message, { retriable: true }));
   }
 
@@ -353,6 +362,5 @@ export class OwnedQueue {
     this.#monitor.end();
     for (const activity of ['pull', 'offset']) this.#parts.health.clear(`${activity} ${this.key}`);
     this.#onAttempted();
-    this.#options.onEnded();
   }
 }

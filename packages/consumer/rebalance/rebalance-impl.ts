@@ -87,6 +87,11 @@ export class RebalanceImpl {
   /** Tells the brokers, and takes or leaves queues. It never rejects. */
   async subscriptionsChanged(): Promise<void> {
     if (this.#parts.closing.aborted) return;
+    // At once: the old selector would go on passing over messages that the new one wants.
+    for (const owned of this.owned.values()) {
+      if (owned.selector !== this.#parts.subscriptions.selectorOf(owned.queue.topic)) void owned.release();
+    }
+    this.#conflicts.startOver();
     await this.#parts.instance.heartbeats.send();
     if (this.#started) await this.#update();
     else this.#refreshedAt = -Infinity;
@@ -101,6 +106,7 @@ export class RebalanceImpl {
 
   brokerLost(brokerName: string): void {
     this.#membership.brokerLost(brokerName);
+    this.#routes.brokerLost(brokerName);
     for (const owned of this.owned.values()) if (owned.queue.brokerName === brokerName) owned.brokerLost();
   }
 
@@ -163,8 +169,9 @@ export class RebalanceImpl {
     const results = await Promise.allSettled([...topics].map((topic) => this.#rebalanceTopic(topic)));
     if (closing.aborted) return;
 
-    const { changed, departed } = this.#membership.endRound();
-    if (changed) this.#conflicts.membersChanged();
+    const { joined, left, departed } = this.#membership.endRound();
+    if (left) this.#conflicts.startOver();
+    if (joined) this.#conflicts.lookSoon();
     if (!this.#parts.traits.orderly) for (const clientId of departed) this.#releaseFencesOf(clientId);
     if (this.#membership.inFlux) this.#roundDueAt = Math.min(this.#roundDueAt, now() + RETRY_MS);
     this.#noteIdleness();
@@ -212,8 +219,8 @@ export class RebalanceImpl {
       // A restarting broker leaves the route. Letting go then would lose the last commit, and so repeat messages.
       const stranded =
         !routed.includes(owned.queue.brokerName) && !owned.hopeless && !this.#parts.subscriptions.assigned;
-      if (owned.selector === selector && stranded) wanted.set(owned.key, owned.queue);
-      if (owned.selector !== selector || !wanted.has(owned.key)) void owned.release();
+      if (stranded) wanted.set(owned.key, owned.queue);
+      else if (!wanted.has(owned.key)) void owned.release();
     }
     for (const [key, queue] of wanted) if (selector && !this.owned.has(key)) this.#take(key, queue, selector);
     this.#announce(topic, [...wanted.values()]);

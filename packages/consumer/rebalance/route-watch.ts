@@ -2,14 +2,22 @@ import { TopicNotFoundError } from '../../client/errors';
 import { fanOut } from '../../client/fan-out';
 import type { TopicRoute } from '../../client/routes';
 import { queueKey } from '../../protocol/message-queue';
+import { now } from '../../remoting/time';
 import type { ConsumerParts } from '../consumer-parts';
 import { asOutage } from '../health';
+
+/** How long a broker that has left the route is expected back, in case it is only restarting. */
+export const VANISHED_BROKER_MS = 120_000;
+/** How long the name servers may take to drop a broker whose connection has closed. */
+const LEAVING_BROKER_MS = 2000;
 
 /** The routes of a consumer's topics, as of its own last look. */
 export class RouteWatch {
   readonly #parts: ConsumerParts;
   /** Undefined for a topic that the name servers do not know. */
   readonly #routes = new Map<string, TopicRoute | undefined>();
+  /** Until when a broker may leave a topic's route or return to it. A queue has no owner until all members have seen that. */
+  readonly #unsteadyUntil = new Map<string, number>();
 
   constructor(parts: ConsumerParts) {
     this.#parts = parts;
@@ -19,12 +27,13 @@ export class RouteWatch {
     return [...this.#routes.values()].flatMap((route) => route?.brokerNames ?? []);
   }
 
-  /** Topics whose route is expected to change soon: one that is missing, or a retry topic not yet on every broker. */
+  /** Topics whose route is expected to change soon: one that is missing or unsteady, or a retry topic not yet on every broker. */
   get awaited(): string[] {
     const { topics, userTopics } = this.#parts.subscriptions;
     const brokers = userTopics.flatMap((topic) => this.get(topic)?.brokerNames ?? []);
     return topics.filter((topic) => {
       const route = this.get(topic);
+      if (now() < (this.#unsteadyUntil.get(topic) ?? 0)) return true;
       return !route || (!userTopics.includes(topic) && brokers.some((name) => !route.brokerNames.includes(name)));
     });
   }
@@ -38,6 +47,13 @@ export class RouteWatch {
     return this.#routes.get(topic);
   }
 
+  brokerLost(brokerName: string): void {
+    for (const [topic, route] of this.#routes) {
+      const until = Math.max(now() + LEAVING_BROKER_MS, this.#unsteadyUntil.get(topic) ?? 0);
+      if (route?.brokerNames.includes(brokerName)) this.#unsteadyUntil.set(topic, until);
+    }
+  }
+
   /** Resolves to whether anything changed. Rejects if no name server answers, and then keeps what it knew. */
   async refresh(topics: readonly string[]): Promise<boolean> {
     const { instance, health, subscriptions } = this.#parts;
@@ -49,6 +65,7 @@ export class RouteWatch {
       for (const topic of this.#routes.keys()) {
         if (subscriptions.selectorOf(topic)) continue;
         this.#routes.delete(topic);
+        this.#unsteadyUntil.delete(topic);
         health.clear(`route ${topic}`);
       }
     }
@@ -63,6 +80,8 @@ export class RouteWatch {
     const [known, before] = [this.#routes.has(topic), this.#routes.get(topic)];
     this.#routes.set(topic, route);
     const changed = route?.readQueues.map(queueKey).join() !== before?.readQueues.map(queueKey).join();
+    const gained = (route?.brokerNames.length ?? 0) - (before?.brokerNames.length ?? 0);
+    if (gained !== 0) this.#unsteadyUntil.set(topic, gained < 0 ? now() + VANISHED_BROKER_MS : 0);
     // A new group has no retry topic until its first heartbeat, which is nothing to tell anyone.
     if (subscriptions.userTopics.includes(topic)) {
       if (route) health.clear(`route ${topic}`);

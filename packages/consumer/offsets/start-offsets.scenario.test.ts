@@ -1,0 +1,119 @@
+import { RequestCode, ResponseCode, until, useCluster } from '../../../scripts/scenario';
+import { sleep } from '../../remoting/time';
+import { stage } from '../push/push.fixture';
+import { bodies, delivered, range } from '../rebalance/group.fixture';
+
+const cluster = useCluster();
+const strictTail = { consumeFromWhere: 'CONSUME_FROM_MAX_OFFSET' };
+
+test.concurrent.each([
+  ['CONSUME_FROM_LAST_OFFSET', 0],
+  ['CONSUME_FROM_FIRST_OFFSET', 0],
+  ['CONSUME_FROM_TIMESTAMP', 16],
+  ['CONSUME_FROM_MAX_OFFSET', 32],
+])('3 members of a new group that start at once with %s begin at message %i', async (consumeFromWhere, first) => {
+  const { topic, start, idle } = await stage(cluster, bodies(0, 16), { queues: 4, brokers: 2 });
+  await sleep(20);
+  const consumeTimestamp = consumeFromWhere === 'CONSUME_FROM_TIMESTAMP' ? new Date() : undefined;
+  await sleep(20);
+  await cluster.publish(topic, bodies(16, 32));
+  const starts = [1, 2, 3].map(() => start(undefined, { consumeFromWhere, consumeTimestamp }));
+  // The promise holds from the first start() that resolves, while the others are still deciding.
+  await Promise.race(starts);
+  await cluster.publish(topic, bodies(32, 48));
+  const members = await Promise.all(starts);
+  await idle();
+  expect(delivered(...members)).toEqual(range(first, 48));
+});
+
+test.concurrent('a member waits for the start offsets that a peer has begun to store', async () => {
+  const { topic, start, idle } = await stage(cluster, bodies(0, 8), { queues: 4 });
+  const faults = await cluster.faults();
+  const held = faults.intercept(
+    ({ code, ext }) => code === RequestCode.UPDATE_CONSUMER_OFFSET && ext.topic === topic && ext.queueId !== '0',
+    ({ delay }) => delay(800),
+  );
+  const slow = start(undefined, { ...strictTail, namesrvAddr: faults.namesrvAddr });
+  await held.first;
+  const members = await Promise.all([slow, start(undefined, strictTail)]);
+  await cluster.publish(topic, bodies(8, 16));
+  await idle();
+  expect(delivered(...members)).toEqual(range(8, 16));
+});
+
+test.concurrent("a peer's start offsets that land late take no queue back", async () => {
+  const { topic, group, start, idle, committed } = await stage(cluster, bodies(0, 10));
+  const [queue] = await cluster.queues(topic);
+  const faults = await cluster.faults();
+  faults.interceptOnce(
+    ({ code, ext }) => code === RequestCode.UPDATE_CONSUMER_OFFSET && ext.commitOffset === '10',
+    async ({ forward }) => {
+      await forward();
+      await cluster.commit(group, queue, 0);
+    },
+  );
+  const member = await start(undefined, { namesrvAddr: faults.namesrvAddr });
+  await until(() => member.status().queues.some(({ committedOffset }) => committedOffset === 10));
+  await cluster.publish(topic, ['10']);
+  await idle();
+  expect(await committed()).toEqual([11]);
+  expect(delivered(member)).toEqual(range(0, 11));
+});
+
+test.concurrent.each([
+  ['has consumed', 4],
+  ['has only started', 0],
+])('a group that %s gets all that fills old queues, new queues and a new broker while it is down', async (_, count) => {
+  const { topic, start, idle } = await stage(cluster, [], { queues: 2 });
+  const before = await start(undefined, strictTail);
+  await cluster.publish(topic, bodies(0, count));
+  await idle();
+  await before.shutdown();
+  await Promise.all([cluster.setQueues(topic, 4), cluster.setQueues(topic, 2, 'broker-b')]);
+  await cluster.publish(topic, bodies(count, 60));
+  const after = await Promise.all([start(undefined, strictTail), start(undefined, strictTail)]);
+  await idle();
+  expect(delivered(before, ...after)).toEqual(range(0, 60));
+});
+
+test.concurrent('queues and a broker added under a running group are read from their beginning', async () => {
+  const { topic, start, idle } = await stage(cluster, ['-1'], { queues: 2 });
+  const members = await Promise.all([start(undefined, strictTail), start(undefined, strictTail)]);
+  await Promise.all([cluster.setQueues(topic, 4), cluster.setQueues(topic, 2, 'broker-b')]);
+  await cluster.publish(topic, bodies(0, 60));
+  await idle();
+  expect(delivered(...members)).toEqual(range(0, 60));
+});
+
+test.concurrent('a failed offset query is not taken for a new group', async () => {
+  const { topic, group, start, idle, committed } = await stage(cluster, bodies(0, 10));
+  await cluster.commit(group, (await cluster.queues(topic))[0], 4);
+  const faults = await cluster.faults();
+  const options = { ...strictTail, namesrvAddr: faults.namesrvAddr };
+  faults.intercept(RequestCode.QUERY_CONSUMER_OFFSET, ({ reply }) => reply({ code: ResponseCode.SYSTEM_ERROR }));
+  await expect(start(undefined, options)).rejects.toMatchObject({ code: 'BROKER_REFUSED' });
+  expect(await committed()).toEqual([4]);
+  await faults.heal();
+  const member = await start(undefined, options);
+  await idle();
+  expect(delivered(member)).toEqual(range(4, 10));
+});
+
+test.concurrent(
+  'a new group does not start while a broker of its topic is out of reach, but a known one does',
+  async () => {
+    const { topic, start } = await stage(cluster, [], { queues: 1, brokers: 2 });
+    const faults = await cluster.faults();
+    const options = { ...strictTail, namesrvAddr: faults.namesrvAddr };
+    await faults.refuseConnections('broker-b');
+    await expect(start(undefined, options)).rejects.toMatchObject({ retriable: true });
+
+    await (await start(undefined, strictTail)).shutdown();
+    await cluster.publish(topic, bodies(0, 4));
+    const member = await start(undefined, options);
+    await until(() => member.seen.length === 2);
+    await faults.heal();
+    await until(() => member.seen.length === 4);
+    expect(delivered(member)).toEqual(range(0, 4));
+  },
+);

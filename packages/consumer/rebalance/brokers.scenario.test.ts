@@ -1,0 +1,85 @@
+import { once } from 'node:events';
+import { connect, createServer } from 'node:net';
+import { pipeline } from 'node:stream';
+import { MockCluster } from 'rocketmq-remoting/testing';
+import { startOwnCluster, until, useCluster } from '../../../scripts/scenario';
+import { splitAddress } from '../../remoting/address';
+import { stage } from '../push/push.fixture';
+import { bodies, delivered, problemsOf, range, sharedEvenly } from './group.fixture';
+
+const shared = useCluster();
+
+test.concurrent('one of three brokers leaves the route and returns: its queues resume at their offsets', async () => {
+  await using cluster = await startOwnCluster({ brokers: 3 });
+  const staged = await Promise.all([1, 2].map(() => stage(cluster, bodies(0, 60), { queues: 2, brokers: 3 })));
+  const groups = await Promise.all(
+    staged.map(async ({ start, ...rest }, consumeOrderly) => {
+      const members = await Promise.all([1, 2].map(() => start(undefined, { consumeOrderly: !!consumeOrderly })));
+      return { ...rest, members };
+    }),
+  );
+  const each = (step) => Promise.all(groups.map(step));
+  await each(({ members, topic }) => sharedEvenly(members, topic, 6));
+  await each(({ idle }) => idle());
+
+  await cluster.killServer('broker-b');
+  await each(async ({ topic, members, idle }) => {
+    await until(async () => (await cluster.queues(topic)).length === 4);
+    await cluster.publish(topic, bodies(60, 100));
+    await idle();
+    expect(members.flatMap(problemsOf)).toContain('BROKER_UNREACHABLE');
+  });
+  await cluster.startServer('broker-b');
+  await each(async ({ topic, members, idle }) => {
+    await until(async () => (await cluster.queues(topic)).length === 6);
+    await cluster.publish(topic, bodies(100, 160));
+    await idle();
+    await sharedEvenly(members, topic, 6);
+    expect(delivered(...members)).toEqual(range(0, 160));
+    await until(() => members.flatMap(problemsOf).length === 0);
+    await Promise.all(members.map((member) => member.shutdown()));
+  });
+});
+
+test.concurrent('100 to 200 are read from the slave, the master returns holding 100, and 200 comes next', async () => {
+  await using cluster = await startOwnCluster({ slave: true, mock: { slaveReadEnable: true } });
+  const { topic, start, idle, committed } = await stage(cluster);
+  // A real slave links up some seconds after its master's start, and until then a send is answered with an error.
+  const probe = await cluster.createTopic({ queues: 1 });
+  const linked = () => until(() => cluster.publish(probe, ['linked?']));
+  await linked();
+  await cluster.publish(topic, bodies(0, 100));
+  await using member = await start();
+  await idle();
+  member.pause();
+  await cluster.publish(topic, bodies(100, 200));
+
+  await cluster.killServer('broker-a');
+  member.resume();
+  await until(() => member.seen.length === 200);
+
+  await cluster.startServer('broker-a');
+  await until(async () => (await committed())[0] === 200);
+  await linked();
+  await cluster.publish(topic, bodies(200, 210));
+  await idle();
+  expect(delivered(member)).toEqual(range(0, 210));
+});
+
+test.concurrent(
+  "the name server's name is repointed while the old one stays up, empty: the client moves over",
+  async () => {
+    const { start, idle } = await stage(shared, bodies(0, 3));
+    await using empty = await MockCluster.start();
+    // To the client, this is what a changed DNS record looks like: only a new connection reaches the new server.
+    let target = empty.namesrvAddr;
+    const name = createServer((socket) => pipeline(socket, connect(splitAddress(target)), socket, () => undefined));
+    await once(name.listen(0, 'localhost').unref(), 'listening');
+    await using member = await start(undefined, { namesrvAddr: `localhost:${name.address().port}` });
+    expect(problemsOf(member)).toEqual(['TOPIC_NOT_FOUND']);
+    target = shared.addressOf('namesrv');
+    await idle();
+    name.close();
+    expect(delivered(member)).toEqual(range(0, 3));
+  },
+);
