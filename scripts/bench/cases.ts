@@ -1,4 +1,5 @@
 import { type Case, type CaseSet, sizeText } from './case';
+import { MOCK_CASES } from './mock-cases';
 import { FILTERS, silence, sink, trickle } from './stages';
 
 // Counts are chosen so that the slower side runs for a few seconds, and so that cases share filled topics.
@@ -109,4 +110,5 @@ export const CASE_SETS: readonly CaseSet[] = [
       { name: 'proxy', title: 'Through the proxy, 1 KiB', setup: 'proxy', data: KIB_FEWER },
     ],
   },
+  MOCK_CASES,
 ];

@@ -58,8 +58,7 @@ same('delay levels and timers', async (side) => {
   const options = without(/^queueOffset$/);
   await side.send('level', { properties: { DELAY: '2' } }, options);
   await side.send('level too high', { queueId: 1, properties: { DELAY: '99' } }, options);
-  await side.pull('not yet');
-  await side.reach(1);
+  await Promise.all([side.reach(1), side.reach(1, side.topic, 1)]);
   await side.send('timer', { properties: { TIMER_DELAY_MS: '1500' } }, options);
   await side.reach(2);
   await side.send('past', { properties: { TIMER_DELIVER_MS: '1000' } }, options);

@@ -29,7 +29,10 @@ export class Side {
 
   /** Sends a request, and notes the reply's version, code, fields and body. Remarks are each server's own words. */
   async ask(label, code, ext = {}, body = undefined, { server = 'broker-a', tidy = (value) => value } = {}) {
-    const reply = await this.cluster.request(server, code, ext, body);
+    let reply;
+    // A real broker on a busy machine sheds requests without carrying them out.
+    do reply = await this.cluster.request(server, code, ext, body);
+    while (/_CLEAN_QUEUE/.test(reply.remark));
     const fields = Object.entries(reply.ext)
       .filter(([name]) => !UNMODELLED.test(name))
       .map(([name, value]) => [name, PLACE_FIELDS.includes(name) ? value.length : value]);
@@ -63,8 +66,8 @@ export class Side {
   }
 
   /** A real broker indexes a message a little after it has answered the send. */
-  reach(offset, topic = this.topic) {
-    const queue = { topic, brokerName: 'broker-a', queueId: 0 };
+  reach(offset, topic = this.topic, queueId = 0) {
+    const queue = { topic, brokerName: 'broker-a', queueId };
     return until(async () => (await this.cluster.maxOffset(queue)) >= offset, `${topic} to reach ${offset}`);
   }
 
