@@ -24,8 +24,8 @@ const forbidImports = (files, folders) => ({
     // A user's fake timers replace the globals; these modules stay real.
     'no-restricted-globals': [
       'error',
-      ...['setTimeout', 'setInterval', 'setImmediate', 'clearTimeout', 'clearInterval', 'clearImmediate'].map(
-        (name) => ({ name, message: 'Import it from node:timers.' }),
+      ...['setTimeout', 'setInterval', 'setImmediate', 'clearTimeout', 'clearInterval', 'clearImmediate', 'queueMicrotask'].map(
+        (name) => ({ name, message: 'Import it from remoting/timers.' }),
       ),
       { name: 'performance', message: 'Import it from node:perf_hooks.' },
     ],

@@ -1,4 +1,4 @@
-import { clearInterval, setInterval } from 'node:timers';
+import { clearInterval, setInterval } from '../remoting/timers';
 import type { HeartbeatBody } from '../protocol/bodies';
 import type { Namespace } from '../protocol/names';
 import { Requests } from '../protocol/requests';

@@ -8,6 +8,7 @@ import type { MessageQueue } from '../protocol/message-queue';
 import { MAX_GROUP_LENGTH, MAX_TOPIC_LENGTH, Namespace, topicRule } from '../protocol/names';
 import { type SelectorInput, toSelector } from '../protocol/selector';
 import {
+  ConnectionError,
   IllegalStateError,
   InvalidArgumentError,
   isRetriable,
@@ -55,6 +56,7 @@ export interface Wiring<Config> {
   readonly sendBack: SendBack;
 }
 
+const START_ATTEMPTS = 3;
 const startRules = { waitForCluster: withDefault(boolean, false), signal: optional(abortSignal) };
 
 /** The state machine, start sequence and shutdown that the push and lite pull consumers share. */
@@ -306,18 +308,17 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
 
   async #join({ rebalance, parts }: RunningConsumer, waitForCluster: boolean): Promise<void> {
     const backoff = new Backoff(100, 2000);
-    for (;;) {
+    for (let attempt = 1; ; attempt++) {
       try {
         await unlessAborted(rebalance.start(), parts.closing);
         return parts.health.clear('start');
       } catch (error) {
         parts.closing.throwIfAborted();
-        if (!waitForCluster || !isRetriable(error)) throw error;
-        parts.health.raise(
-          'start',
-          '',
-          asOutage(rebalance.brokerNames().size > 0 ? 'BROKER_UNREACHABLE' : 'NAMESRV_UNREACHABLE', error),
-        );
+        // One dropped connection does not mean that the cluster is down.
+        const again = waitForCluster ? isRetriable(error) : error instanceof ConnectionError && attempt < START_ATTEMPTS;
+        if (!again) throw error;
+        const outage = rebalance.brokerNames().size > 0 ? 'BROKER_UNREACHABLE' : 'NAMESRV_UNREACHABLE';
+        if (waitForCluster) parts.health.raise('start', '', asOutage(outage, error));
         await backoff.wait(parts.closing);
         parts.closing.throwIfAborted();
       }

@@ -1,4 +1,4 @@
-import { clearInterval, setInterval } from 'node:timers';
+import { clearInterval, setInterval } from '../remoting/timers';
 import type { GroupMember } from '../client/group-member';
 import type { ConsumeDirectlyBody, ConsumerData, ProcessQueueInfo, RunningInfoBody } from '../protocol/bodies';
 import { type MessageQueue, queueKey } from '../protocol/message-queue';

@@ -1,4 +1,4 @@
-import { clearTimeout, setImmediate, setTimeout } from 'node:timers';
+import { clearTimeout, setImmediate, setTimeout } from '../remoting/timers';
 import { TimeSlice } from '../consumer/time-slice';
 import { now, within } from '../remoting/time';
 import type { Delivery, TrackedDelivery } from './delivery';

@@ -1,4 +1,4 @@
-import { setTimeout } from 'node:timers';
+import { setTimeout } from '../remoting/timers';
 import type { MQClientInstance } from '../client/mq-client-instance';
 import type { SendReply } from '../client/send-api';
 import { VERSION_5 } from '../protocol/codes';

@@ -1,4 +1,4 @@
-import { clearInterval, setInterval } from 'node:timers';
+import { clearInterval, setInterval } from '../remoting/timers';
 import { fanOut } from '../client/fan-out';
 import type { MQClientInstance } from '../client/mq-client-instance';
 import { MAX_TOPIC_LENGTH, topicRule } from '../protocol/names';

@@ -1,5 +1,5 @@
 import { performance } from 'node:perf_hooks';
-import { clearTimeout, setTimeout } from 'node:timers';
+import { clearTimeout, setImmediate, setTimeout } from './timers';
 
 /** Milliseconds on a clock that never steps, and that a user's fake timers leave alone. */
 export function now(): number {
@@ -31,6 +31,11 @@ export function within(ms: number, work: Promise<unknown> | undefined, signal?: 
 /** Resolves after `ms`, or early when `signal` aborts. It never rejects. */
 export async function sleep(ms: number, signal?: AbortSignal): Promise<void> {
   await within(ms, undefined, signal);
+}
+
+/** Resolves once the event loop has read its sockets. */
+export function nextTurn(): Promise<void> {
+  return new Promise((resolve) => setImmediate(resolve));
 }
 
 /** Settles as `work` does, or rejects with the signal's reason as soon as it aborts. */

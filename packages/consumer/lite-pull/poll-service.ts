@@ -1,8 +1,7 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { MessageExt } from '../../protocol/message-ext';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { IllegalStateError } from '../../remoting/errors';
-import { now } from '../../remoting/time';
+import { nextTurn, now } from '../../remoting/time';
 import type { Health } from '../health';
 import { ProcessQueue } from '../pull/process-queue';
 import type { QueueReader } from '../queue-reader';

@@ -72,7 +72,7 @@ export class Budget {
     if (this.#line.size === 0 || this.#scheduled) return;
     this.#scheduled = true;
     // Later, so that no pull loop is entered while it is in the middle of freeing or reserving.
-    queueMicrotask(() => {
+    soon(() => {
       for (const [account, bytes] of [...this.#line]) {
         if (!this.fits(bytes)) break;
         this.#line.delete(account);

@@ -1,4 +1,4 @@
-import { setImmediate } from 'node:timers';
+import { setImmediate } from '../../remoting/timers';
 import { MessageExt } from '../../protocol/message-ext';
 import { RocketMQError } from '../../remoting/errors';
 import { now } from '../../remoting/time';

@@ -207,3 +207,12 @@ test.concurrent('with every server gone and no event listener, it lives, logs a 
   expect(consumer.seen).toHaveLength(16);
   expect(consumer.log.length).toBeLessThanOrEqual(4);
 });
+
+test.concurrent('a connection that drops during the start does not fail it', async () => {
+  const { start, idle } = await stage(cluster, ['a']);
+  const faults = await cluster.faults();
+  faults.interceptOnce(RequestCode.GET_CONSUMER_LIST_BY_GROUP, ({ socket }) => socket.destroy());
+  const consumer = await start(undefined, { namesrvAddr: faults.namesrvAddr });
+  await idle();
+  expect(consumer.bodies()).toEqual(['a']);
+});

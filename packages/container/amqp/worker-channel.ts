@@ -1,4 +1,4 @@
-import { clearTimeout, setImmediate, setTimeout } from 'node:timers';
+import { clearTimeout, setImmediate, setTimeout } from '../../remoting/timers';
 import type { Channel, ConsumeMessage } from 'amqplib';
 import { ConnectionError, messageOf, quote } from '../../remoting/errors';
 import type { Feed } from '../inbox';

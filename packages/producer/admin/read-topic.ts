@@ -1,5 +1,5 @@
 import { setMaxListeners } from 'node:events';
-import { clearInterval, setInterval } from 'node:timers';
+import { clearInterval, setInterval } from '../../remoting/timers';
 import { fanOut } from '../../client/fan-out';
 import type { MessageExt } from '../../protocol/message-ext';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { clearInterval, setInterval } from 'node:timers';
+import { clearInterval, setInterval } from '../../remoting/timers';
 import { fanOut } from '../../client/fan-out';
 import { MessageFlag, VERSION_5 } from '../../protocol/codes';
 import { MessageExt } from '../../protocol/message-ext';

@@ -1,4 +1,4 @@
-import { clearTimeout, setTimeout } from 'node:timers';
+import { clearTimeout, setTimeout } from '../../remoting/timers';
 import type { MQClientInstance } from '../../client/mq-client-instance';
 import type { MessageExt } from '../../protocol/message-ext';
 import { encodeProperties, Property, propertyReader } from '../../protocol/properties';
