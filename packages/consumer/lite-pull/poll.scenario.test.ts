@@ -109,7 +109,8 @@ scenario('a paused queue gives nothing, buffered or not, until it is resumed', a
   expect(numbers(await take(consumer, 10))).toEqual(range(0, 10).map((n) => n * 2));
 });
 
-scenario('added queues are announced and read from their beginning', async () => {
+// Not concurrent: a 5.x name server can miss a change of queues made while other topics are being created.
+test('added queues are announced and read from their beginning', async () => {
   const stage = await newStage(cluster);
   await using consumer = await stage.start({ consumeFromWhere: 'CONSUME_FROM_MAX_OFFSET' });
   const changed = new Promise((resolve) => consumer.once('queuesChanged', resolve));
