@@ -14,7 +14,7 @@ export interface CallOptions {
   /** Sent as JSON. */
   readonly body?: object;
   /** Response codes, besides SUCCESS, that are answers and not refusals. */
-  readonly accept?: readonly number[];
+  readonly accept?: readonly number[] | undefined;
   readonly timeoutMs?: number | undefined;
   /** Names the topic and group in a refusal, when the header fields do not. */
   readonly subject?: string;

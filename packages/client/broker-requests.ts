@@ -30,8 +30,19 @@ const handlers: Record<number, Handler> = {
 
   [Requests.runningInfo.code]: (member, _request, namespace): RunningInfoBody => {
     const info = member.runningInfo();
-    const subscriptionSet = info.subscriptionSet.map((data) => ({ ...data, topic: namespace.wrap(data.topic) }));
-    return { ...info, subscriptionSet, mqTable: wrapKeys(entriesOf(info.mqTable), namespace) };
+    return {
+      properties: info.properties,
+      // mqadmin compares versions too, and would warn of different subscriptions among members that agree.
+      subscriptionSet: info.subscriptionSet.map((data) => ({
+        ...data,
+        topic: namespace.wrap(data.topic),
+        subVersion: 0,
+      })),
+      mqTable: wrapKeys(entriesOf(info.mqTable), namespace),
+      statusTable: Object.fromEntries(
+        Object.entries(info.statusTable).map(([topic, status]) => [namespace.wrap(topic), status]),
+      ),
+    };
   },
 
   [Requests.consumeDirectly.code]: (member, request) =>

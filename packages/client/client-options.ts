@@ -24,12 +24,12 @@ export interface OutgoingRequest {
   readonly body?: Buffer | undefined;
 }
 
-/** Sees every request and reply. If it throws, the request fails. */
+/** Sees every request and reply. A promise that it returns is awaited. If it throws or rejects, the request fails. */
 export interface RPCHook {
   /** Called before the request is signed and sent. */
-  doBeforeRequest?(remoteAddr: string, request: OutgoingRequest): void;
+  doBeforeRequest?(remoteAddr: string, request: OutgoingRequest): unknown;
   /** Called with each reply, whatever its code. */
-  doAfterResponse?(remoteAddr: string, request: OutgoingRequest, response: Command): void;
+  doAfterResponse?(remoteAddr: string, request: OutgoingRequest, response: Command): unknown;
 }
 
 /** How to reach a cluster. Consumers, the producer and the admin all take these. */
@@ -56,17 +56,30 @@ export interface ClientOptions {
   readonly logger?: Logger | undefined;
 }
 
+/** Never repeats a value, and gives no cause: Node's own errors quote a key or passphrase of the wrong type. */
 const tlsRule: Rule<TlsOptions | undefined> = (value, name) => {
   if (value === undefined || value === false) return undefined;
   if (value === true) return {};
-  if (typeof value !== 'object' || value === null) refuse(name, 'true, or an object for tls.connect', value);
-  const { ca, cert, key } = value as TlsOptions;
-  for (const [field, pem] of Object.entries({ ca, cert, key })) {
-    if (typeof pem === 'string' && !pem.includes('-----BEGIN')) {
+  if (typeof value !== 'object' || value === null || Array.isArray(value) || ArrayBuffer.isView(value)) {
+    throw new InvalidArgumentError(`${name} must be true, false, or options for tls.connect such as { ca }.`);
+  }
+  const options: TlsOptions = { ...value };
+  const { ca, cert, key } = options;
+  for (const [field, pems] of Object.entries({ ca, cert, key })) {
+    if ([pems].flat().some((pem) => typeof pem === 'string' && !pem.includes('-----BEGIN'))) {
       throw new InvalidArgumentError(`${name}.${field} must be PEM text, not a path. Write readFileSync(path).`);
     }
   }
-  return { ...value };
+  if (!cert !== !key) throw new InvalidArgumentError(`${name}.cert and ${name}.key must be given together.`);
+  try {
+    process.getBuiltinModule('node:tls').createSecureContext(options);
+  } catch (error) {
+    const { code = 'unreadable' } = error as NodeJS.ErrnoException;
+    throw new InvalidArgumentError(
+      `${name} cannot be used (${code}). Check that key belongs to cert, and that passphrase is the key's, as a string.`,
+    );
+  }
+  return options;
 };
 
 const rpcHookRule: Rule<RPCHook> = (value, name) => {

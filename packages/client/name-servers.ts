@@ -18,8 +18,8 @@ export class NameServers {
   readonly #addresses: readonly string[];
   #current: number;
   #lookedUpAt = now();
-  #failedAt = -Infinity;
-
+  /** When each name server last failed, unless it has answered since. */
+  readonly #failedAt = new Map<string, number>();
   readonly #isBroker: (address: string) => boolean;
 
   /** @param isBroker whether an address also carries broker traffic, as a proxy's does */
@@ -47,9 +47,10 @@ export class NameServers {
     for (const address of [...this.#addresses.slice(this.#current), ...this.#addresses.slice(0, this.#current)]) {
       // A name server that has just restarted knows nothing yet, so "no such topic" is worth a second opinion,
       // though not worth waiting for one that is down.
-      if (unknown && this.#transport.remoting.isFailing(address) && now() - this.#failedAt < RETRY_FAILING_MS) continue;
+      if (unknown && now() - (this.#failedAt.get(address) ?? -Infinity) < RETRY_FAILING_MS) continue;
       try {
         const reply = await this.#transport.request(address, { code, ext: { ...ext } });
+        this.#failedAt.delete(address);
         if (reply.code === ResponseCode.SUCCESS) {
           this.#current = this.#addresses.indexOf(address);
           return parseBody(reply.body);
@@ -59,7 +60,7 @@ export class NameServers {
         unknown = true;
       } catch (error) {
         failures.push(error);
-        this.#failedAt = now();
+        this.#failedAt.set(address, now());
       }
     }
     if (!unknown) throw combine(failures);

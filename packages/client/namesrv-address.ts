@@ -11,6 +11,9 @@ export const namesrvAddrRule: Rule<string[]> = (value, name) => {
   const given = value ?? process.env.NAMESRV_ADDR ?? [];
   const texts: unknown[] = Array.isArray(given) ? given : [given];
   if (!texts.every((text) => typeof text === 'string')) refuse(name, `a string such as ${EXAMPLE}, or a list`, value);
+  if (texts.some((text) => text.includes('@'))) {
+    throw new InvalidArgumentError(`${name} must not hold a user name or password. Use the credentials option.`);
+  }
   const entries = texts.flatMap((text) => text.split(/[\s;,，；]+/)).filter((entry) => entry !== '');
   if (entries.length === 0) {
     throw new InvalidArgumentError(
@@ -21,10 +24,10 @@ export const namesrvAddrRule: Rule<string[]> = (value, name) => {
 };
 
 function readAddress(entry: string, name: string): string {
-  if (entry.includes('@')) {
-    throw new InvalidArgumentError(`${name} must not hold a user name or password. Use the credentials option.`);
-  }
-  const bare = entry.replace(/^(http|tcp):\/\//i, '').replace(/\/$/, '');
+  const bare = entry
+    .replace('：', ':')
+    .replace(/^(http|tcp):\/\//i, '')
+    .replace(/\/$/, '');
   const problem = (advice: string): InvalidArgumentError =>
     new InvalidArgumentError(`${name} has the entry ${quote(entry)}, which ${advice}.`);
   if (/^https:/i.test(bare)) throw problem('starts with https://. Write host:port, and set the tls option');

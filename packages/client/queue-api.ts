@@ -4,6 +4,7 @@ import type { MessageQueue } from '../protocol/message-queue';
 import { decodeRecords } from '../protocol/record';
 import { Requests } from '../protocol/requests';
 import type { MessageSelector } from '../protocol/selector';
+import type { Command } from '../remoting/command';
 import type { BrokerCaller } from './broker-caller';
 import type { Routes } from './routes';
 
@@ -107,8 +108,19 @@ export class QueueApi {
   }
 
   /** Resolves once the master has the offset. */
-  async commit(consumerGroup: string, { topic, brokerName, queueId }: MessageQueue, offset: number): Promise<void> {
-    await this.#caller.call(brokerName, Requests.commitOffset, { consumerGroup, topic, queueId, commitOffset: offset });
+  async commit(consumerGroup: string, queue: MessageQueue, offset: number): Promise<void> {
+    const { topic, brokerName, queueId } = queue;
+    const store = (accept?: number[]): Promise<Command> =>
+      this.#caller.call(
+        brokerName,
+        Requests.commitOffset,
+        { consumerGroup, topic, queueId, commitOffset: offset },
+        { accept },
+      );
+    if ((await store([ResponseCode.SUBSCRIPTION_GROUP_NOT_EXIST])).code === ResponseCode.SUCCESS) return;
+    // A heartbeat creates a group, but a proxy keeps heartbeats to itself. A pull creates it too.
+    await this.pull({ consumerGroup, queue, offset, maxMessages: 1 });
+    await store();
   }
 
   /** The offset that the next message will get. */

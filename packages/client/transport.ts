@@ -1,8 +1,10 @@
+import { types } from 'node:util';
 import { nameOfCode, RequestCode, ResponseCode } from '../protocol/codes';
 import type { Command } from '../remoting/command';
 import { quote, toRocketMQError } from '../remoting/errors';
 import { RemotingClient, type RemotingClientOptions } from '../remoting/remoting-client';
 import { type Credentials, Signer } from '../remoting/signer';
+import { within } from '../remoting/time';
 import type { ClientConfig, OutgoingRequest } from './client-options';
 import { AccessDeniedError, BrokerError } from './errors';
 
@@ -31,19 +33,21 @@ export class Transport {
   ): Promise<Command> {
     const loading = this.#signer?.prepare();
     if (loading) await loading;
-    this.#decorate(address, request);
+    const hooking = this.#decorate(address, request);
+    if (hooking) await hooking;
     const { wire, credentials } = this.#sign(request);
     let reply = await this.remoting.to(address).request(wire, timeoutMs);
     if (isDenial(reply) && (await this.#signer?.hasNewerThan(credentials))) {
       reply = await this.remoting.to(address).request(this.#sign(request).wire, timeoutMs);
     }
-    if (this.#config.rpcHook) this.#hook(() => this.#config.rpcHook?.doAfterResponse?.(address, request, reply));
+    const { rpcHook } = this.#config;
+    if (rpcHook?.doAfterResponse) await this.#hook(() => rpcHook.doAfterResponse?.(address, request, reply));
     return reply;
   }
 
   async oneWay(address: string, request: OutgoingRequest): Promise<void> {
     await this.#signer?.prepare();
-    this.#decorate(address, request);
+    await this.#decorate(address, request);
     await this.remoting.to(address).oneWay(this.#sign(request).wire);
   }
 
@@ -63,11 +67,11 @@ export class Transport {
     return new AccessDeniedError(`${quote(server)} denied ${what}${said} ${advice}`, reply.code);
   }
 
-  #decorate(address: string, request: OutgoingRequest): void {
+  #decorate(address: string, request: OutgoingRequest): Promise<void> | undefined {
     const { namespaceV2, enableStreamRequestType, rpcHook } = this.#config;
     if (namespaceV2 !== undefined) Object.assign(request.ext, { ns: namespaceV2, nsd: true });
     if (enableStreamRequestType) request.ext.ReqT = 0;
-    if (rpcHook) this.#hook(() => rpcHook.doBeforeRequest?.(address, request));
+    return rpcHook?.doBeforeRequest && this.#hook(() => rpcHook.doBeforeRequest?.(address, request));
   }
 
   /** Signs a copy, so that hooks never see a token or signature. */
@@ -77,11 +81,15 @@ export class Transport {
     return { wire, credentials: this.#signer.sign(wire) };
   }
 
-  #hook(call: () => void): void {
+  async #hook(call: () => unknown): Promise<void> {
+    const { requestTimeoutMs } = this.#config;
     try {
-      call();
+      const result = call();
+      if (!types.isPromise(result)) return;
+      if (!(await within(requestTimeoutMs, result))) throw new Error(`no result within ${requestTimeoutMs} ms`);
+      await result;
     } catch (error) {
-      throw toRocketMQError(error, 'HOOK_FAILED', 'rpcHook threw');
+      throw toRocketMQError(error, 'HOOK_FAILED', 'rpcHook failed');
     }
   }
 }

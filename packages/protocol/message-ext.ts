@@ -11,6 +11,8 @@ import type { RecordSet } from './record-set';
 const readTag = propertyReader(Property.TAGS);
 const readKeys = propertyReader(Property.KEYS);
 const readUniqueKey = propertyReader(Property.UNIQ_KEY);
+/** Where brokers note a topic's wire name, on a message that was delayed, retried or dead-lettered. */
+const TOPIC_PROPERTIES = [Property.RETRY_TOPIC, 'REAL_TOPIC', 'DLQ_ORIGIN_TOPIC'];
 
 /** A received message. Fields other than `topic` and `body` are decoded when they are first read. */
 export class MessageExt {
@@ -80,8 +82,11 @@ export class MessageExt {
   get properties(): Readonly<Properties> {
     if (this.#properties) return this.#properties;
     const properties = decodeProperties(this.#text());
-    const retryTopic = properties[Property.RETRY_TOPIC];
-    if (retryTopic) properties[Property.RETRY_TOPIC] = this.#records.source.namespace.unwrap(retryTopic);
+    const { namespace } = this.#records.source;
+    for (const name of namespace.isSet ? TOPIC_PROPERTIES : []) {
+      const topic = properties[name];
+      if (topic) properties[name] = namespace.unwrap(topic);
+    }
     return (this.#properties = properties);
   }
 

@@ -69,8 +69,14 @@ export class Namespace {
     return { topic: this.unwrap(topic), brokerName, queueId };
   }
 
-  /** Refuses a name that is too long once the namespace is in front of it. */
+  /** Refuses a name that is too long with the namespace in front, or has it there already and so would not come back. */
   checkLength(name: string, maxLength: number): void {
+    const bare = this.unwrap(name);
+    if (bare !== name) {
+      throw new InvalidArgumentError(
+        `${quote(name)} holds the namespace, which is added for you. Write ${quote(bare)}.`,
+      );
+    }
     if (this.wrap(name).length <= maxLength) return;
     throw new InvalidArgumentError(
       `${quote(name)} is over ${maxLength} characters with its namespace. Shorten either.`,

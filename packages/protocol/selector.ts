@@ -46,7 +46,8 @@ export class MessageSelector {
     const list = splitTags(expression);
     const problem = (advice: string): InvalidArgumentError =>
       new InvalidArgumentError(`The tag selector ${quote(expression)} ${advice}`);
-    if (list.length === 0 && expression.includes('||')) throw problem(`names no tag. Write '*' for all messages.`);
+    const blank = expression.includes('||') || (isList && javaTrim(expression) === '');
+    if (list.length === 0 && blank) throw problem(`names no tag. Write '*' for all messages.`);
     if (list.includes('*')) throw problem(`mixes * with tags. Write '*' alone for all messages.`);
     // A filter that matches nothing skips every message for good, so a likely slip is refused. A list is explicit.
     if (!isList && list.some((tag) => /[,;，；|]|&&|\s(or|and)\s|[=<>]/i.test(tag))) {

@@ -41,6 +41,7 @@ function fromNumber(value: number, name: string): number {
   const compact = COMPACT.test(String(value));
   if (compact)
     throw ambiguous(name, String(value), 'yyyyMMddHHmmss or epoch milliseconds. Pass the former as a string');
+  if (value >= 1000 * LEAST_PLAUSIBLE_MS) refuse(name, 'epoch milliseconds, not microseconds', value);
   if (value === 0 || value >= LEAST_PLAUSIBLE_MS) return value;
   throw ambiguous(name, String(value), `epoch seconds, milliseconds or a date. Write ${FORMS}`);
 }

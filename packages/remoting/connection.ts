@@ -1,5 +1,6 @@
+import { nextTick } from './timers';
 import type { Socket } from 'node:net';
-import { clearTimeout, setImmediate, setTimeout } from 'node:timers';
+import { clearTimeout, setImmediate, setTimeout } from './timers';
 import type { ConnectionOptions as TlsOptions } from 'node:tls';
 import { type Command, encodeFrame, Flag, HeaderEncoding, type Payload } from './command';
 import { dial, explainFailure, foreignProtocol } from './dial';
@@ -10,8 +11,12 @@ import { now } from './time';
 /** 5.0.0: new enough for every broker feature used here, and below the version that is sent GO_AWAY. */
 const CLIENT_VERSION = 413;
 const CONNECT_TIMEOUT_MS = 3000;
-/** A timeout shorter than this says nothing about the connection. */
+/** Requests that go unanswered for less than this say nothing about the connection. */
 const MIN_SILENCE_MS = 2500;
+/** A timer this late shows that the event loop was blocked, so the server has not had its time. */
+const STALL_MS = 100;
+/** The most that a request is given, once, to make up for a blocked event loop. */
+const GRACE_MS = 1000;
 /** Frames are gathered into one write until the end of the tick, or until there are this many bytes. */
 const FLUSH_BYTES = 64 * 1024;
 
@@ -29,8 +34,10 @@ export interface ConnectionOptions {
 
 interface Pending {
   readonly code: number;
-  readonly sentAt: number;
   readonly timeoutMs: number;
+  sentAt: number;
+  dueAt: number;
+  graced: boolean;
   readonly resolve: (reply: Command) => void;
   readonly reject: (error: RocketMQError) => void;
 }
@@ -46,7 +53,11 @@ export class Connection {
   #retired = false;
   #opaque = 0;
   #heardAt = 0;
+  /** When the first request was sent that has timed out with nothing heard since. */
+  #silentSince = Infinity;
   #outbox: Buffer[] = [];
+  /** The requests in the outbox. */
+  #unsent: Pending[] = [];
   #outboxBytes = 0;
   #onWritten: { resolve: () => void; reject: (error: RocketMQError) => void }[] = [];
   #dialTimer: NodeJS.Timeout | undefined;
@@ -57,7 +68,7 @@ export class Connection {
   constructor(options: ConnectionOptions) {
     this.#options = options;
     if (options.delayMs > 0) this.#dialTimer = setTimeout(() => this.#dial(), options.delayMs);
-    else process.nextTick(() => this.#dial());
+    else nextTick(() => this.#dial());
   }
 
   /** Resolves with the reply, whatever its code. */
@@ -66,8 +77,11 @@ export class Connection {
       const opaque = this.#nextOpaque();
       this.#send(payload, opaque, 0);
       const sentAt = now();
-      this.#pending.set(opaque, { code: payload.code, sentAt, timeoutMs, resolve, reject });
-      this.#watch(sentAt + timeoutMs);
+      const dueAt = sentAt + timeoutMs;
+      const pending = { code: payload.code, timeoutMs, sentAt, dueAt, graced: false, resolve, reject };
+      this.#pending.set(opaque, pending);
+      if (this.#outbox.length > 0) this.#unsent.push(pending);
+      this.#watch(dueAt);
     });
   }
 
@@ -96,6 +110,7 @@ export class Connection {
     for (const { reject } of [...this.#pending.values(), ...this.#onWritten]) reject(error);
     this.#pending.clear();
     this.#outbox = [];
+    this.#unsent = [];
     this.#onWritten = [];
   }
 
@@ -106,10 +121,10 @@ export class Connection {
   #dial(): void {
     if (this.#state === 'closed') return;
     const { address, tls } = this.#options;
+    const dueAt = now() + CONNECT_TIMEOUT_MS;
+    const giveUp = (): void => this.#fail(new Error(`no connection within ${CONNECT_TIMEOUT_MS} ms`));
     this.#dialTimer = setTimeout(() => {
-      setImmediate(() => {
-        if (this.#state === 'dialling') this.#fail(new Error(`no connection within ${CONNECT_TIMEOUT_MS} ms`));
-      });
+      this.#dialTimer = setTimeout(giveUp, now() - dueAt > STALL_MS ? GRACE_MS : 0);
     }, CONNECT_TIMEOUT_MS);
     const onReady = (): void => {
       clearTimeout(this.#dialTimer);
@@ -134,12 +149,14 @@ export class Connection {
     const server = this.#options.address;
     const foreign = this.#heardAt === 0 && foreignProtocol(chunk.subarray(0, size));
     this.#heardAt = now();
+    this.#silentSince = Infinity;
     if (foreign)
       return this.close(new ProtocolError(`${quote(server)} does not speak RocketMQ remoting but ${foreign}.`));
     try {
       this.#reader.push(chunk, size);
     } catch (cause) {
-      const message = `${quote(server)} sent a bad frame, so the connection was closed. ${messageOf(cause)}`;
+      const advice = this.#answered ? '' : ' Check that it is a RocketMQ remoting port.';
+      const message = `${quote(server)} sent a bad frame, so the connection was closed. ${messageOf(cause)}${advice}`;
       // A server that has answered properly may well do so again; one that never has is the wrong kind.
       this.close(new (this.#answered ? ConnectionError : ProtocolError)(message, { cause }));
     }
@@ -174,7 +191,7 @@ export class Connection {
   #send(payload: Payload, opaque: number, flag: number): void {
     const frame = encodeFrame(payload, { encoding: HeaderEncoding.ROCKETMQ, version: CLIENT_VERSION, opaque, flag });
     this.#outboxBytes += frame.length;
-    if (this.#outbox.push(frame) === 1) process.nextTick(this.#flush);
+    if (this.#outbox.push(frame) === 1) nextTick(this.#flush);
     if (this.#outboxBytes >= FLUSH_BYTES) this.#flush();
   }
 
@@ -184,6 +201,10 @@ export class Connection {
     const bytes = this.#outbox.length === 1 ? first : Buffer.concat(this.#outbox, this.#outboxBytes);
     this.#outbox = [];
     this.#outboxBytes = 0;
+    // A request's time runs from here: the code that made it may have kept the thread for long since.
+    const sentAt = now();
+    for (const pending of this.#unsent) pending.dueAt = (pending.sentAt = sentAt) + pending.timeoutMs;
+    this.#unsent = [];
     if (this.#onWritten.length === 0) return void this.#socket?.write(bytes);
     const waiting = this.#onWritten.splice(0);
     this.#socket?.write(bytes, (cause) => {
@@ -209,12 +230,18 @@ export class Connection {
     const server = quote(this.#options.address);
     let earliest = Infinity;
     let silent = false;
-    for (const [opaque, { code, sentAt, timeoutMs, reject }] of this.#pending) {
-      if (sentAt + timeoutMs > dueBy) {
-        earliest = Math.min(earliest, sentAt + timeoutMs);
+    for (const [opaque, pending] of this.#pending) {
+      if (!pending.graced && dueBy - pending.dueAt > STALL_MS) {
+        pending.graced = true;
+        pending.dueAt = now() + Math.min(GRACE_MS, pending.timeoutMs);
+      }
+      const { code, sentAt, dueAt, timeoutMs, reject } = pending;
+      if (dueAt > dueBy) {
+        earliest = Math.min(earliest, dueAt);
         continue;
       }
-      silent ||= this.#heardAt < sentAt && timeoutMs >= MIN_SILENCE_MS;
+      if (this.#heardAt < sentAt) this.#silentSince = Math.min(this.#silentSince, sentAt);
+      silent = dueBy - this.#silentSince >= MIN_SILENCE_MS;
       const advice = this.#answered ? '' : ' Check that it is up, reachable and a RocketMQ remoting port.';
       reject(new TimeoutError(`${server} did not answer request ${code} within ${timeoutMs} ms.${advice}`));
       this.#forget(opaque);

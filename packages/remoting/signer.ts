@@ -52,6 +52,8 @@ export function signatureOf(secretKey: string, ext: ExtFields, body: Buffer | un
 export class Signer {
   readonly #provider: CredentialsProvider | undefined;
   #current: Credentials | undefined;
+  /** Requests signed with these may still be in flight. */
+  #previous: Credentials | undefined;
   #askedAt = -Infinity;
   #loading: Promise<void> | undefined;
 
@@ -86,8 +88,9 @@ export class Signer {
 
   /** Blanks out keys, since servers echo the request's fields in some refusals. */
   redact(text: string): string {
-    const { secretKey, securityToken } = this.#current ?? {};
-    return [secretKey, securityToken].reduce<string>((rest, key) => (key ? rest.replaceAll(key, '***') : rest), text);
+    return [this.#current, this.#previous]
+      .flatMap((credentials) => [credentials?.secretKey, credentials?.securityToken])
+      .reduce<string>((rest, key) => (key ? rest.replaceAll(key, '***') : rest), text);
   }
 
   #load(): Promise<void> {
@@ -109,6 +112,6 @@ export class Signer {
       throw new TimeoutError(`The credentials function did not answer within ${PROVIDER_TIMEOUT_MS} ms.`);
     }
     const next = readCredentials(await answer);
-    if (JSON.stringify(next) !== JSON.stringify(this.#current)) this.#current = next;
+    if (JSON.stringify(next) !== JSON.stringify(this.#current)) [this.#previous, this.#current] = [this.#current, next];
   }
 }

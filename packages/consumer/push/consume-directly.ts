@@ -6,8 +6,11 @@ import { decodeRecords } from '../../protocol/record';
 import { RecordSet } from '../../protocol/record-set';
 import { ProtocolError } from '../../remoting/errors';
 import { now } from '../../remoting/time';
+import { withAround } from './hooked-listener';
 import { asksForRetry, type ConsumeContext, type MessageListener } from './listener';
 import type { PushConfig } from './push-options';
+
+type Result = ConsumeDirectlyBody['consumeResult'];
 
 /** Runs the listener on a record that an operator has had the broker send. Nothing is committed or retried. */
 export async function consumeDirectly(
@@ -19,28 +22,38 @@ export async function consumeDirectly(
   if (!record) throw new ProtocolError('It holds no message.');
   await loadCodec(record.sysFlag);
   const queue = { topic: namespace.unwrap(record.topic), brokerName, queueId: record.queueId };
-  const message = MessageExt.decode(new RecordSet(bytes, { queue, namespace, tags: [] }), 0, config.maxMessageBytes);
+  const records = new RecordSet(bytes, { queue, namespace, tags: [] });
+  // A listener may depend on what its wrapper sets up, such as a request context.
+  const wrapped = config.aroundConsume ? withAround(listener, config.aroundConsume) : listener;
 
-  let settled: ConsumeDirectlyBody['consumeResult'] | undefined;
+  const startedAt = now();
+  let consumeResult: Result = 'CR_SUCCESS';
+  // The record may be an inner batch.
+  for (let index = 0; index < records.positions.length && consumeResult === 'CR_SUCCESS'; index++) {
+    const message = MessageExt.decode(records, index, config.maxMessageBytes);
+    consumeResult = await call(wrapped, message, AbortSignal.timeout(Math.ceil(config.consumeTimeoutMs)));
+  }
+  const spentTimeMills = Math.round(now() - startedAt);
+  return { consumeResult, order: config.consumeOrderly, autoCommit: true, spentTimeMills };
+}
+
+async function call(listener: MessageListener, message: MessageExt, signal: AbortSignal): Promise<Result> {
+  let settled: Result | undefined;
   const later = (): void => void (settled ??= 'CR_LATER');
-  const { signal } = new AbortController();
-  const ack = (): void => void (settled ??= 'CR_SUCCESS');
   const context: ConsumeContext = {
-    messageQueue: queue,
+    messageQueue: message.messageQueue,
     signal,
     stopping: signal,
-    ack,
+    ack: () => void (settled ??= 'CR_SUCCESS'),
     retry: later,
     deadLetter: later,
     release: later,
   };
-  const startedAt = now();
   try {
-    if (asksForRetry(await listener([message], context))) later();
+    if (asksForRetry(await listener([message], context)) || signal.aborted) later();
   } catch {
     // The error's text stays here: it is the user's, and may hold anything.
     settled ??= 'CR_THROW_EXCEPTION';
   }
-  const spentTimeMills = Math.round(now() - startedAt);
-  return { consumeResult: settled ?? 'CR_SUCCESS', order: config.consumeOrderly, autoCommit: true, spentTimeMills };
+  return settled ?? 'CR_SUCCESS';
 }

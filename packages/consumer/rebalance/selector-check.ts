@@ -26,14 +26,20 @@ export class SelectorCheck {
     if (!route?.brokerNames.length) return;
 
     const owner = { consumerGroup: config.consumerGroup, clientId: instance.clientId };
-    const data = toSubscriptionData(topic, selector, subscriptions.version);
+    // In brackets, a word that this broker does not know is an error, where otherwise it would end the selector.
+    const data = {
+      ...toSubscriptionData(topic, selector, subscriptions.version),
+      subString: `(${selector.expression})`,
+    };
     const answers = await Promise.allSettled(
       route.brokerNames.map((name) => instance.groups.checkSubscription(name, owner, data)),
     );
     const failures = answers.flatMap((answer): unknown[] => (answer.status === 'rejected' ? [answer.reason] : []));
     for (const cause of failures) {
       if (isRefusal(cause, ResponseCode.SUBSCRIPTION_PARSE_FAILED)) {
-        throw refusal(`is not valid. ${cause.message}`, { cause });
+        throw refusal(`is not valid for this broker; 4.x has no CONTAINS, STARTSWITH or ENDSWITH. ${cause.message}`, {
+          cause,
+        });
       }
       if (isRefusal(cause, ResponseCode.SYSTEM_ERROR) && cause.code !== 'ACCESS_DENIED') {
         throw refusal(`needs enablePropertyFilter=true on the broker. ${cause.message}`, { cause });

@@ -1,0 +1,85 @@
+import { MessageSelector, MQAdmin } from 'rocketmq-remoting';
+import { startCluster } from '../../scripts/cluster';
+import { defaultVersion } from '../../scripts/java';
+import { RequestCode, until } from '../../scripts/scenario';
+import {
+  bodiesOf,
+  exerciseEveryConsumer,
+  failureOf,
+  numbered,
+  pullConsumer,
+  pushConsumer,
+  received,
+  started,
+  startProducer,
+  stateOf,
+} from './clients.fixture';
+
+(defaultVersion() === '4.9.7' ? describe.skip : describe)("the proxy's remoting port, with two brokers behind", () => {
+  let cluster, direct, proxied, admin, producer;
+
+  beforeAll(async () => {
+    cluster = await startCluster({ brokers: 2, proxy: true });
+    direct = { namesrvAddr: cluster.namesrvAddr };
+    proxied = { namesrvAddr: cluster.proxyAddr };
+    admin = new MQAdmin(direct);
+    producer = await startProducer(proxied);
+  }, 180_000);
+  afterAll(() => Promise.all([admin?.shutdown(), producer?.shutdown(), cluster?.stop()]));
+
+  test('every consumer and the producer work, on both brokers, by way of the proxy alone', async () => {
+    const addresses = new Set();
+    const consumer = { ...proxied, rpcHook: { doBeforeRequest: (address) => void addresses.add(address) } };
+    const deliveries = await exerciseEveryConsumer({ topic: 'orders', prefix: 'proxied', consumer, admin: direct });
+    expect(new Set(deliveries.map((message) => message.messageQueue.brokerName)).size).toBe(2);
+    expect([...addresses]).toEqual([cluster.proxyAddr]);
+  });
+
+  test('a backlog of 100 MB is drained by pipelined pulls, each message once', async () => {
+    const [topic, count] = ['backlog', 50_000];
+    await admin.createTopic(topic, { queues: 2 });
+    await using filler = await startProducer({ ...direct, sendMsgTimeoutMs: 20_000 });
+    for (let from = 0; from < count; from += 500) {
+      await filler.send(numbered(from, 500).map((text) => ({ topic, body: text.padEnd(2000) })));
+    }
+    const inFlight = { now: 0, most: 0 };
+    const isBacklogPull = ({ code, ext }) => code === RequestCode.PULL_MESSAGE && ext.suspendTimeoutMillis === 0;
+    const rpcHook = {
+      doBeforeRequest: (_, request) =>
+        isBacklogPull(request) && (inFlight.most = Math.max(inFlight.most, ++inFlight.now)),
+      doAfterResponse: (_, request) => isBacklogPull(request) && inFlight.now--,
+    };
+    const options = { ...proxied, consumerGroup: 'drainer', consumeFromWhere: 'CONSUME_FROM_FIRST_OFFSET', rpcHook };
+    await using consumer = await started(pushConsumer(options, topic));
+    const t0 = Date.now();
+    await received(consumer, count);
+    console.log(Date.now() - t0, inFlight);
+    await consumer.shutdown();
+
+    expect([consumer.seen.length, new Set(consumer.seen.map(({ msgId }) => msgId)).size]).toEqual([count, count]);
+    expect(inFlight.most).toBeGreaterThan(4);
+    expect(consumer.faults).toEqual([]);
+    expect((await admin.lag('drainer', { topic })).map(({ lag }) => lag)).toEqual([0, 0, 0, 0]);
+  });
+
+  test('SQL92 filters, and a selector that does not compile is refused though the proxy accepts it', async () => {
+    const topic = 'amounts';
+    await admin.createTopic(topic, { queues: 1 });
+    for (const amount of ['1', '9', '3', '7']) await producer.send({ topic, body: amount, properties: { amount } });
+    const consumerOf = (consumerGroup, sql) =>
+      pullConsumer({ ...proxied, consumerGroup }, topic, { selector: MessageSelector.bySql(sql) });
+    await using good = await started(consumerOf('good', 'amount > 5'));
+    await until(() => good.status().queues.every(({ lag }) => lag === 0), stateOf(good));
+    expect(bodiesOf(good.seen).sort()).toEqual(['7', '9']);
+    expect(await failureOf(consumerOf('bad', 'amount >').start())).toMatchObject({ code: 'SELECTOR_REFUSED' });
+  });
+
+  test('a topic that does not exist yet is only a warning, and is read once it does', async () => {
+    await using consumer = await started(pushConsumer({ ...proxied, consumerGroup: 'patient' }, 'later'));
+    expect(consumer.status().problems).toMatchObject([{ code: 'TOPIC_NOT_FOUND' }]);
+    await admin.createTopic('later', { queues: 1 });
+    await using sender = await startProducer(direct);
+    await sender.send({ topic: 'later', body: 'at last' });
+    await until(() => consumer.seen.length > 0, stateOf(consumer), 60_000);
+  });
+});

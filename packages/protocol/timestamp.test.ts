@@ -1,0 +1,53 @@
+import fc from 'fast-check';
+import { timestampRule } from './timestamp';
+
+const read = (value) => timestampRule(value, 'when');
+const utc = Date.UTC(2027, 0, 31, 9, 5);
+const local = new Date(2027, 0, 31, 9, 5).getTime();
+
+test.each([
+  ...[new Date(utc), utc, ` ${utc} `, '2027-01-31T09:05Z', '2027-01-31 09:05:00 UTC'].map((value) => [value, utc]),
+  ...['17:05:00+08:00', '17:05+0800', '17:05 +08', '03:35-05:30'].map((time) => [`2027-01-31T${time}`, utc]),
+  ...['20270131090500', '2027-01-31 09:05', '2027/1/31 9:05:00', '2027.01.31t09:05'].map((value) => [value, local]),
+  ['2027-01-31#09:05:00:250', local + 250],
+  ['2027-01-31T09:05:00.123456789Z', utc + 123],
+  ['2027-01-31', new Date(2027, 0, 31).getTime()],
+  [0, 0],
+])('%j is read', (value, expected) => {
+  expect(read(value)).toBe(expected);
+});
+
+test('any ISO date is read as the moment it names', () => {
+  const dates = fc.date({ min: new Date(0), max: new Date('9999-01-01'), noInvalidDate: true });
+  fc.assert(
+    fc.property(dates, (date) => read(date.toISOString()) === date.getTime()),
+    { seed: 2 },
+  );
+});
+
+test.each([
+  ['now', 0],
+  ['250ms', 250],
+  ['15m', 900_000],
+  ['-1.5H', 5_400_000],
+  ['2 days ago', 172_800_000],
+])('%s is an age', (value, ageMs) => {
+  const before = Date.now();
+  const at = read(value) + ageMs;
+  expect(at >= before && at <= Date.now()).toBe(true);
+});
+
+test.each([
+  ['01/02/2027', 'day first or month first'],
+  [1_800_000_000, 'epoch seconds, milliseconds or a date'],
+  ['20270131', 'epoch seconds, milliseconds or a date'],
+  [20_270_131_090_500, 'Pass the former as a string'],
+  [utc * 1000, 'microseconds'],
+  ['1M', 'minutes or months'],
+  ['2027-02-30', 'that exist'],
+  ['20271301000000', 'that exist'],
+  ['2027-01-31T09:05+99:00', 'that exist'],
+  ...['yesterday', '', -1, 1.5, new Date(NaN), null].map((value) => [value, 'an ISO date such as']),
+])('%j is refused: %s', (value, words) => {
+  expect(() => read(value)).toThrow(words);
+});
