@@ -61,4 +61,9 @@ export abstract class Consumer extends EventEmitter<ConsumerEvents> implements A
   status(): ConsumerStatus {
     return this.impl.status();
   }
+
+  /** @internal Prints the status, and keeps a deep inspection away from the options, which hold secrets. */
+  [Symbol.for('nodejs.util.inspect.custom')](): ConsumerStatus {
+    return this.status();
+  }
 }
