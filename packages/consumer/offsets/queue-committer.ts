@@ -10,7 +10,7 @@ const WATCH_INTERVAL_MS = 3000;
 /** A broker saves offsets every 5 s and a slave copies them every 10 s, so a crash cannot undo older commits. */
 const DURABLE_AFTER_MS = 15_000;
 /** How long after a queue is taken a write may still land from a Java predecessor, or from a peer storing start offsets. */
-const STRAGGLER_MS = 1500;
+const STRAGGLER_MS = 3000;
 
 export interface CommitterOptions {
   readonly queue: MessageQueue;
@@ -19,8 +19,8 @@ export interface CommitterOptions {
   readonly target: () => number | undefined;
   /** How far the queue has been consumed. */
   readonly position: () => number;
-  /** Someone else has moved the stored offset. */
-  readonly onMoved: (offset: number) => void;
+  /** Someone else has moved the stored offset: an operator, or a peer that had the queue meanwhile. */
+  readonly onMoved: (offset: number, byPeer: boolean) => void;
 }
 
 /**
@@ -44,7 +44,8 @@ export class QueueCommitter {
   #maybeCrashed = false;
   /** What was stored one and two periods ago. A crash cannot take the broker back past the older. */
   #marks = { older: -1, newer: -1, at: now() };
-  #loaded = { offset: 0, at: -Infinity };
+  /** Where the queue was taken, and when. It is dropped once a read has shown that no late write has landed. */
+  #taken: { readonly offset: number; readonly at: number } | undefined;
 
   constructor(options: CommitterOptions) {
     this.#options = options;
@@ -60,14 +61,14 @@ export class QueueCommitter {
     return this.#running > 0;
   }
 
-  /** Whether the broker may have lost what it acknowledged. */
+  /** Whether the broker may no longer hold what it acknowledged. */
   get doubtful(): boolean {
-    return this.#maybeCrashed;
+    return this.#maybeCrashed || this.#taken !== undefined;
   }
 
   async load(): Promise<number | undefined> {
     this.#stored = await this.#options.store.read(this.#options.queue);
-    this.#loaded = { offset: this.#stored ?? 0, at: now() };
+    if (this.#onBroker) this.#taken = { offset: this.#stored ?? 0, at: now() };
     this.#marks = { older: -1, newer: this.#stored ?? -1, at: now() };
     this.watch();
     return this.#stored;
@@ -129,14 +130,15 @@ export class QueueCommitter {
   async #verify(): Promise<void> {
     const { queue, store, position, onMoved } = this.#options;
     const found = await store.read(queue);
-    const [known, crashed] = [this.#stored, this.#maybeCrashed];
+    const [known, crashed, taken] = [this.#stored, this.#maybeCrashed, this.#taken];
+    if (taken && this.#ranAt - taken.at > STRAGGLER_MS) this.#taken = undefined;
     this.#stored = found;
     this.#maybeCrashed = false;
     if (crashed) this.watch();
     if (found === undefined || known === undefined || found === known || found === this.#written) return;
     const overtaken = found > known && found <= position();
     const rolledBack = crashed && found < known && found >= this.#marks.older;
-    const straggled = found < known && found >= this.#loaded.offset && this.#ranAt - this.#loaded.at < STRAGGLER_MS;
-    if (!overtaken && !rolledBack && !straggled) onMoved(found);
+    const straggled = taken !== undefined && found < known && found >= taken.offset;
+    if (!overtaken && !rolledBack && !straggled) onMoved(found, found > known && (crashed || taken !== undefined));
   }
 }

@@ -1,12 +1,15 @@
-import { RequestCode, until, useCluster } from '../../../scripts/scenario';
+import { RequestCode, ResponseCode, until, useCluster } from '../../../scripts/scenario';
+import { isRetryTopic } from '../../protocol/names';
 import { sleep } from '../../remoting/time';
-import { stage } from '../push/push.fixture';
+import { latch, stage } from '../push/push.fixture';
 import { bodies, delivered, range, sharedEvenly } from '../rebalance/group.fixture';
 
 const cluster = useCluster();
 /** 4.9 tells connected members of a reset, and stores nothing. 5.x stores it, and tells one pull. */
 const onServer = cluster.version === '5.5.1' ? test.concurrent : test.skip;
 const RESET_REMARK = 'OFFSET_RESET';
+const isRewound = (member) =>
+  member.status().queues.some(({ topic, consumedOffset }) => !isRetryTopic(topic) && consumedOffset === 0);
 
 /** A member behind a relay, at the end of a queue of 10 with its pull held. It began at offset 5. */
 async function caughtUp(options = {}) {
@@ -37,7 +40,7 @@ describe.each([false, true])('orderly: %s', (consumeOrderly) => {
     const { faults, member, reset, replayed } = await caughtUp({ consumeOrderly });
     member.pause();
     await reset();
-    await until(() => member.status().queues.some(({ consumedOffset }) => consumedOffset === 0));
+    await until(() => isRewound(member));
     faults.cutConnections();
     member.resume();
     await replayed();
@@ -59,13 +62,17 @@ onServer('a reset that a pull left on a closed connection swallows is obeyed', a
   await cluster.publish(topic, ['10']);
   await until(async () => (await committed())[0] === 11);
   // From here on no pull reaches the broker, so only the one that it already holds can take the reset.
-  const stopped = faults.intercept(isPull, ({ reply }) => reply({ code: 2 }));
-  const checks = faults.intercept(({ code, ext }) => code === RequestCode.QUERY_CONSUMER_OFFSET && ext.topic === topic);
+  const stopped = faults.intercept(isPull, ({ reply }) => reply({ code: ResponseCode.SYSTEM_BUSY }));
+  const check = latch();
+  faults.intercept(
+    ({ code, ext }) => code === RequestCode.QUERY_CONSUMER_OFFSET && ext.topic === topic && stopped.requests.length > 0,
+    async ({ forward }) => (await forward(), check.open()),
+  );
   faults.cutConnections();
-  await until(() => checks.requests.length >= 2);
+  await check.opened;
   await reset();
   await cluster.publish(topic, ['11']);
-  await until(() => member.status().queues.some(({ consumedOffset }) => consumedOffset === 0));
+  await until(() => isRewound(member));
   stopped.remove();
   await until(async () => (await committed())[0] === 12);
   expect(delivered(member).filter((body) => body < 5)).toEqual(range(0, 5));

@@ -41,8 +41,11 @@ test.concurrent('a member waits for the start offsets that a peer has begun to s
   expect(delivered(...members)).toEqual(range(8, 16));
 });
 
-test.concurrent("a peer's start offsets that land late take no queue back", async () => {
-  const { topic, group, start, idle, committed } = await stage(cluster, bodies(0, 10));
+test.concurrent.each([
+  ['while its owner runs', () => undefined],
+  ['as its owner leaves', (member) => member.shutdown()],
+])("a peer's start offset that lands late, %s, takes no queue back", async (_, next) => {
+  const { group, topic, start, committed } = await stage(cluster, bodies(0, 10));
   const [queue] = await cluster.queues(topic);
   const faults = await cluster.faults();
   faults.interceptOnce(
@@ -54,10 +57,9 @@ test.concurrent("a peer's start offsets that land late take no queue back", asyn
   );
   const member = await start(undefined, { namesrvAddr: faults.namesrvAddr });
   await until(() => member.status().queues.some(({ committedOffset }) => committedOffset === 10));
-  await cluster.publish(topic, ['10']);
-  await idle();
-  expect(await committed()).toEqual([11]);
-  expect(delivered(member)).toEqual(range(0, 11));
+  await next(member);
+  await until(async () => (await committed())[0] === 10);
+  expect(delivered(member)).toEqual(range(0, 10));
 });
 
 test.concurrent.each([

@@ -21,6 +21,7 @@ test.concurrent('one of three brokers leaves the route and returns: its queues r
   const each = (step) => Promise.all(groups.map(step));
   await each(({ members, topic }) => sharedEvenly(members, topic, 6));
   await each(({ idle }) => idle());
+  for (const { members } of groups) expect(delivered(...members)).toEqual(range(0, 60));
 
   await cluster.killServer('broker-b');
   await each(async ({ topic, members, idle }) => {

@@ -70,7 +70,7 @@ export class OwnedQueue {
       store: parts.store,
       target: () => this.#checkedTarget(),
       position: () => this.#run?.queue.committable ?? 0,
-      onMoved: (offset) => this.reset(offset),
+      onMoved: (offset, byPeer) => (byPeer ? this.#jump(offset) : this.reset(offset)),
     });
     this.#lease = locks && this.#newLease();
     if (this.#lease) locks?.want(queue, this.#lease);
@@ -139,9 +139,7 @@ export class OwnedQueue {
   reset(offset: number): void {
     if (!this.#run || this.#ended) return;
     this.#monitor.moved(this.#run.queue.committable, offset, 'reset');
-    this.#begin(offset);
-    this.#approved = offset;
-    this.#committer.forget();
+    this.#jump(offset);
   }
 
   brokerLost(): void {
@@ -204,6 +202,13 @@ export class OwnedQueue {
     }
   }
 
+  #jump(offset: number): void {
+    if (this.#ended) return;
+    this.#begin(offset);
+    this.#approved = offset;
+    this.#committer.forget();
+  }
+
   /** Starts a run at `offset`, in place of any before it. */
   #begin(offset: number): void {
     const { host, puller, instance, health } = this.#parts;
@@ -216,7 +221,7 @@ export class OwnedQueue {
       onUnanswered: () => this.#committer.watch(),
       onFailure: (error) => {
         // Behind a proxy, failed pulls are the only sign that a broker has restarted.
-        this.#committer.doubt();
+        if (!isRefusal(error, ResponseCode.SYSTEM_BUSY)) this.#committer.doubt();
         this.#failed('pull', error);
       },
       onRecovery: () => {

@@ -132,13 +132,16 @@ test.concurrent('a member beyond the number of queues stands by, ready, and take
 });
 
 describe('a member that vanishes', () => {
-  test.concurrent('has its locks released by its peers, and gives way when it is back', async () => {
+  test.concurrent.each([
+    ['before', ['LOCK_LOST']],
+    ['after', []],
+  ])('has its locks released by a peer, and gives way when it asks again %s the peer lets go', async (when, lost) => {
     const { topic, start, idle, committed } = await stage(cluster, [], { queues: 2 });
-    const faults = await cluster.faults();
+    const [faults, peerFaults] = await Promise.all([cluster.faults(), cluster.faults()]);
     const signals = [];
     const hang = (_, { signal }) => (signals.push(signal), never());
     const absent = await start(hang, { namesrvAddr: faults.namesrvAddr, drainTimeoutMs: 100 });
-    const peer = await start();
+    const peer = await start(undefined, { namesrvAddr: peerFaults.namesrvAddr });
     await sharedEvenly([absent, peer], topic, 2);
     await cluster.publish(topic, bodies(0, 2));
     await until(() => signals.length === 1);
@@ -148,10 +151,20 @@ describe('a member that vanishes', () => {
     expect(delivered(peer)).toEqual([0, 1]);
     expect(faultsOf(peer)).toEqual([]);
 
-    await faults.heal();
-    await until(() => faultsOf(absent).includes('LOCK_LOST'));
+    const asked = latch();
+    faults.intercept(RequestCode.LOCK_BATCH_MQ, async ({ forward }) => {
+      if (when === 'after') await until(() => peer.status().queues.filter((mq) => mq.topic === topic).length === 1);
+      await forward();
+      asked.open();
+    });
+    peerFaults.intercept(RequestCode.UNLOCK_BATCH_MQ, () => when === 'before' && asked.opened);
+    await Promise.all(['namesrv', 'broker-a'].map((server) => faults.heal(server)));
+    await until(() => signals[0].aborted);
     await sharedEvenly([absent, peer], topic, 2);
-    expect(signals.map(({ aborted }) => aborted)).toEqual([true]);
+    const ofTopic = absent.events.fault.filter(({ message }) => message.includes(`took ${topic}`));
+    expect(ofTopic.map(({ code }) => code)).toEqual(lost);
+    expect(absent.events.messagesSkipped).toEqual([]);
+    expect(signals).toHaveLength(1);
     expect(await committed()).toEqual([1, 1]);
   });
 
