@@ -1,7 +1,7 @@
 import type { MessageExt } from '../../protocol/message-ext';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { IllegalStateError } from '../../remoting/errors';
-import { nextTurn, now } from '../../remoting/time';
+import { nextTurn, now, sleep } from '../../remoting/time';
 import type { Health } from '../health';
 import { ProcessQueue } from '../pull/process-queue';
 import type { QueueReader } from '../queue-reader';
@@ -15,6 +15,8 @@ import { STREAM_TRAIL, StreamTrail } from './stream-trail';
 /** What a shutdown knows about the work on the last poll. */
 export type LastPoll = 'done' | 'running' | 'unknown';
 
+/** Keeps a loop that polls on after a shutdown from spinning. */
+const CLOSED_POLL_MS = 10;
 const ONE_MESSAGE = { timeoutMs: 60_000, minMessages: 1, maxMessages: 1 };
 
 /** Gives buffered messages to whoever polls, and knows when the user is between polls, so that a queue can be handed on. */
@@ -66,7 +68,7 @@ export class PollService implements QueueReader {
     this.#waiting = request;
     try {
       // Even a poll that does not wait lets the event loop run, or a loop of them would stop it for good.
-      await nextTurn();
+      await (this.closed ? sleep(CLOSED_POLL_MS) : nextTurn());
       for (;;) {
         this.#slice.begin();
         at = now();
