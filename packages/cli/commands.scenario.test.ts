@@ -10,8 +10,8 @@ const cluster = useCluster();
 const folder = mkdtempSync(path.join(tmpdir(), 'rocketmq-cli-'));
 afterAll(() => rmSync(folder, { recursive: true }));
 
-function fileOf(content) {
-  const file = path.join(folder, cluster.newTopicName());
+function fileOf(content, extension = '') {
+  const file = path.join(folder, cluster.newTopicName() + extension);
   writeFileSync(file, content);
   return file;
 }
@@ -47,6 +47,20 @@ describe('send', () => {
     const file = fileOf(Buffer.from(`${'fine\n'.repeat(30_000)}caf\xe9\n`, 'latin1'));
     const { code, stderr } = await cli(faults, ['send', await cluster.createTopic(), '--file', file]);
     expect([code, stderr, sends.requests]).toEqual([2, expect.stringContaining('--encoding'), []]);
+  });
+
+  test('refuses to send pieces of a JSON document', async () => {
+    const topic = await cluster.createTopic();
+    const piped = await cli(cluster, ['send', topic], { input: JSON.stringify([{ id: 1 }], null, 2) });
+    expect(piped).toMatchObject({
+      code: 2,
+      stderr: expect.stringMatching(/Line 1 is not a whole JSON value.*--whole/),
+    });
+    const named = await cli(cluster, ['send', topic, '--file', fileOf('{"id":1}\n# note\n', '.jsonl')]);
+    expect(named).toMatchObject({ code: 2, stderr: expect.stringContaining('Line 2') });
+    expect((await cli(cluster, ['send', topic, '--file', fileOf('{"id":1}\n[2]\n', '.jsonl')])).stdout).toBe(
+      'Sent 2 messages.\n',
+    );
   });
 
   test('says which lines were not sent', async () => {

@@ -9,14 +9,16 @@ const envOf = ({ accessKey, secretKey }) => ({
   env: { ROCKETMQ_ACCESS_KEY: accessKey, ROCKETMQ_SECRET_KEY: secretKey },
 });
 
-async function expectSharingUnseen(cluster, options) {
+async function expectStoredAlike(cluster, options, shares) {
   const admin = newAdmin(cluster, { credentials: cluster.credentials });
   await admin.createTopic('shared', { queues: 1 });
   const producer = await startProducer(cluster, options);
-  await warmUp(producer, { topic: 'shared', body: 'warm' });
+  if (shares) await warmUp(producer, { topic: 'shared', body: 'warm' });
   const send = (body) => producer.send({ topic: 'shared', body, tags: 't', shardingKey: 'k' });
-  const results = [await send('0'), ...(await Promise.all(['1', '2'].map(send)))];
-  expect(producer.requests).toEqual([RequestCode.SEND_MESSAGE_V2, RequestCode.SEND_BATCH_MESSAGE]);
+  const results = [await send('0')];
+  await producer.fetchPublishMessageQueues('shared');
+  results.push(...(await Promise.all(['1', '2'].map(send))));
+  expect(producer.requests.includes(RequestCode.SEND_BATCH_MESSAGE)).toBe(shares);
   const messages = await until(async () => {
     const list = await collect(await admin.read('shared', { from: { offset: results[0].queueOffset } }));
     return list.length === 3 && list;
@@ -37,7 +39,7 @@ describe('with ACL', () => {
   afterAll(() => cluster.stop());
 
   test('sends that share a request are stored as lone ones', () =>
-    expectSharingUnseen(cluster, { credentials: cluster.credentials }));
+    expectStoredAlike(cluster, { credentials: cluster.credentials }, true));
 
   test('the command takes credentials from the environment, and a subscriber can tail under its group', async () => {
     expect((await cli(cluster, ['send', 'orders', 'hello'], envOf(cluster.credentials))).code).toBe(0);
@@ -56,6 +58,12 @@ describe('with ACL', () => {
     expect([code, stdout]).toEqual([3, expect.stringMatching(/^ACCESS_DENIED[^]*ROCKETMQ_SECRET_KEY/)]);
     expect(stdout + stderr).not.toContain('wrong-secret');
   });
+
+  test("why tells a subscriber's account whether it may consume", async () => {
+    const why = async (group) => (await cli(cluster, ['why', group, 'orders'], envOf(reader))).stdout;
+    expect(await why('billing')).not.toContain('may not consume');
+    expect(await why('audit')).toMatch(/may not consume.*"audit"/);
+  });
 });
 
 (isV5 ? describe : describe.skip)('through the proxy', () => {
@@ -63,9 +71,9 @@ describe('with ACL', () => {
   beforeAll(async () => void (cluster = await startCluster({ proxy: true })));
   afterAll(() => cluster.stop());
 
-  test('sends that share a request are stored as lone ones, and tail reads them', async () => {
+  test('sends go alone, as the proxy hides what the broker adds to them, and tail reads them', async () => {
     const proxy = { namesrvAddr: cluster.proxyAddr };
-    await expectSharingUnseen(cluster, proxy);
+    await expectStoredAlike(cluster, proxy, false);
     expect((await cli(proxy, ['tail', 'shared', '--no-follow', '--body', '--tags', 't'])).lines).toEqual(numbered(3));
     expect((await cli(proxy, ['lag', 'billing'])).stderr).toContain('seems to be a proxy');
   });

@@ -3,9 +3,8 @@ import type { MQClientInstance } from '../client/mq-client-instance';
 import type { SendReply } from '../client/send-api';
 import { VERSION_5 } from '../protocol/codes';
 import type { MessageQueue } from '../protocol/message-queue';
-import { AUTO_CREATE_TOPIC } from '../protocol/names';
 import { encodeProperties } from '../protocol/properties';
-import { quote, RocketMQError } from '../remoting/errors';
+import { isRetriable, quote, RocketMQError } from '../remoting/errors';
 import { now } from '../remoting/time';
 
 /** The region of a broker that names none. */
@@ -39,12 +38,12 @@ export class KnownBrokers {
     if (known?.version === version && known.region === region && known.traceOn === traceOn) return;
     const traits = { version, region, traceOn, stamp: version < VERSION_5 ? '' : undefined };
     this.#traits.set(queue.brokerName, traits);
-    if (traits.stamp === undefined) void this.#learnStamp(queue, traits);
+    if (traits.stamp === undefined) void this.#learnStamp(queue.brokerName, traits);
   }
 
   /**
    * The properties that the broker adds to a message sent alone but not to one in a batch. With them, the two are stored
-   * alike. Undefined until the broker has answered a send.
+   * alike. Undefined until the broker has answered a send, and behind a proxy.
    */
   stampOf(brokerName: string): string | undefined {
     return this.#traits.get(brokerName)?.stamp;
@@ -80,16 +79,14 @@ export class KnownBrokers {
     return check;
   }
 
-  async #learnStamp({ topic, brokerName }: MessageQueue, traits: Traits): Promise<void> {
-    const { routes, namespace } = this.#instance;
-    const clusterIn = async (name: string): Promise<string | undefined> =>
-      (await routes.nameServers.route(name))?.brokerDatas.find((data) => data.brokerName === brokerName)?.cluster;
+  async #learnStamp(brokerName: string, traits: Traits): Promise<void> {
     try {
-      const cluster = (await clusterIn(namespace.wrap(topic))) ?? (await clusterIn(AUTO_CREATE_TOPIC));
+      const { cluster } = (await this.#instance.routes.nameServers.clusterInfo()).brokerAddrTable[brokerName] ?? {};
       if (cluster)
         traits.stamp = encodeProperties({ MSG_REGION: traits.region, TRACE_ON: traits.traceOn, CLUSTER: cluster });
-    } catch {
-      // Messages go alone meanwhile.
+    } catch (error) {
+      // A proxy refuses, which is as well: its replies hold its own region and trace switch, not the broker's.
+      if (!isRetriable(error)) return;
     }
     if (traits.stamp === undefined) setTimeout(() => this.#traits.delete(brokerName), PROBE_GAP_MS).unref();
   }

@@ -81,10 +81,11 @@ export class Lane {
     const start = this.#head;
     const limit = this.#alone > 0 ? start : Math.min(this.#waiting.length, start + MAX_SHARED_MESSAGES);
     let end = start;
-    for (let bytes = 0; end < limit && bytes < MAX_SHARED_BYTES; end++) {
+    for (let bytes = 0; end < limit; end++) {
       const parcel = this.#waiting[end] as Parcel;
-      if (!this.#options.mayShare(parcel)) break;
+
       bytes += BATCH_ENTRY_OVERHEAD + parcel.first.body.length + parcel.first.properties.length;
+      if (bytes > MAX_SHARED_BYTES || !this.#options.mayShare(parcel)) break;
     }
     if (this.#alone > 0) this.#alone--;
     this.#head = Math.max(end, start + 1);

@@ -240,6 +240,30 @@ describe('sends that share a request', () => {
     expect(bodiesOf(consumer.seen).sort()).toEqual(['1', '1', '3', '3', '5', '5']);
   });
 
+  (cluster.kind === 'real' && isV5 ? test : test.skip)('get no keyless message into a compacted topic', async () => {
+    const topic = cluster.newTopicName();
+    const fields = {
+      topic,
+      defaultTopic: 'TBW102',
+      readQueueNums: 1,
+      writeQueueNums: 1,
+      perm: 6,
+      topicFilterType: 'SINGLE_TAG',
+      order: false,
+    };
+    await cluster.call('broker-a', RequestCode.UPDATE_AND_CREATE_TOPIC, {
+      ...fields,
+      attributes: '+cleanup.policy=COMPACTION',
+    });
+    await until(async () => (await cluster.queues(topic)).length === 1);
+    const producer = await startProducer(cluster);
+    await warmUp(producer, { topic, body: 'warm', keys: 'k' });
+    const outcomes = await Promise.allSettled(
+      ['k', undefined, 'k'].map((keys) => producer.send({ topic, body: 'x', keys })),
+    );
+    expect(outcomes.map(({ status }) => status)).toEqual(['fulfilled', 'rejected', 'fulfilled']);
+  });
+
   test('fail one by one: a message that the broker refuses takes no other with it', async () => {
     const topic = await cluster.createTopic({ queues: 1 });
     const faults = await cluster.faults();

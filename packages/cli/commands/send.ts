@@ -81,9 +81,34 @@ async function openInput(
   if (info === null || info?.isDirectory())
     throw new InvalidArgumentError(`--file ${quote(file)} is not a file that can be read.`);
   if (whole) return [[{ text: await readWhole(open()) }]];
+  const lines = (): AsyncGenerator<Line[]> =>
+    refuseFragments(readLines(open(), encoding, MAX_BODY_BYTES), /\.(nd)?jsonl?$/i.test(file));
   // A fault on the last line must not leave the file half sent. A pipe can be read only once.
-  if (info?.isFile()) await finished(Readable.from(readLines(open(), encoding, MAX_BODY_BYTES)).resume());
-  return readLines(open(), encoding, MAX_BODY_BYTES);
+  if (info?.isFile()) await finished(Readable.from(lines()).resume());
+  return lines();
+}
+
+/** Pieces of a JSON document that is spread over several lines would each fail in every consumer. */
+async function* refuseFragments(groups: AsyncIterable<Line[]>, namedJson: boolean): AsyncGenerator<Line[]> {
+  let first: Line | undefined;
+  for await (const group of groups) {
+    first ??= group[0];
+    const bad = group.find((line) => (namedJson ? !isJson(line.text) : line === first && /^[\s[{]+$/.test(line.text)));
+    if (bad) {
+      const advice = "To send one document, add --whole. To send an array's items, pipe it through jq -c '.[]'.";
+      throw new InvalidArgumentError(`Line ${bad.number} is not a whole JSON value: ${quote(bad.text, 60)}. ${advice}`);
+    }
+    yield group;
+  }
+}
+
+function isJson(text: string): boolean {
+  try {
+    JSON.parse(text);
+    return true;
+  } catch {
+    return false;
+  }
 }
 
 async function readWhole(source: AsyncIterable<Buffer>): Promise<Buffer> {

@@ -50,7 +50,11 @@ export async function diagnose(
   await check(async () => {
     const reachable = await findReachable(context, group, findings);
     if (reachable.length === 0) return [];
-    const view = await viewGroup(context, group, reachable);
+    const view = await viewGroup(context, group, reachable).catch(async (error: unknown) => {
+      // A consumer's own account may not look at its group, and still shows whether it may consume.
+      if (error instanceof AccessDeniedError && topic) await check(() => checkAccess(context, group, topic, reachable));
+      throw error;
+    });
     findings.push(...checkMembers(view, topic));
     const topics = new Set(topic === undefined ? view.subscriptions.map((it) => it.topic) : [topic]);
     let lags: QueueLag[] = [];
@@ -58,7 +62,12 @@ export async function diagnose(
       lags = await measureLag(context, view, topic);
       return [];
     });
-    for (const name of topics) await check(() => checkTopic(context, view, name));
+    // A pull would create a group that is only a slip of the finger.
+    const known = await isKnown(context, view).catch(() => true);
+    for (const name of topics) {
+      if (known) await check(() => checkAccess(context, group, name, reachable));
+      await check(() => checkTopic(context, view, name));
+    }
     findings.push(
       ...checkOwners(
         view,
@@ -75,7 +84,8 @@ export async function diagnose(
 
 function explain(error: unknown): Finding[] {
   if (!(error instanceof RocketMQError) || error.code === 'ILLEGAL_STATE') throw error;
-  return [problem(error.code, error.message)];
+  if (!(error instanceof AccessDeniedError)) return [problem(error.code, error.message)];
+  return [problem(error.code, `A check could not be made; it needs an operator's rights. ${error.message}`)];
 }
 
 async function findReachable(context: AdminContext, group: string, findings: Finding[]): Promise<string[]> {
@@ -90,10 +100,9 @@ async function findReachable(context: AdminContext, group: string, findings: Fin
         const advice =
           'Clients connect to that address whatever namesrvAddr is. If the broker is up, set its brokerIP1 to one they can reach.';
         findings.push(problem('BROKER_UNREACHABLE', `${what} ${advice} ${error.message}`));
-      } else {
-        findings.push(...explain(error));
+        return [];
       }
-      return [];
+      return [brokerName];
     }
   });
   return names.flat();
@@ -163,19 +172,37 @@ function checkOwners(view: GroupView, lags: readonly QueueLag[]): Finding[] {
   return findings;
 }
 
+/** Whether these credentials, and the permissions of topic and group, let the group consume. */
+async function checkAccess(
+  context: AdminContext,
+  consumerGroup: string,
+  topic: string,
+  brokerNames: readonly string[],
+): Promise<Finding[]> {
+  const holders = new Set((await readQueuesOf(context, topic)).map((queue) => queue.brokerName));
+  const denials = await fanOut(
+    brokerNames.filter((name) => holders.has(name)),
+    async (brokerName) => {
+      try {
+        await context.instance.queues.pull({
+          consumerGroup,
+          queue: { topic, brokerName, queueId: NO_SUCH_QUEUE },
+          offset: 0,
+          maxMessages: 1,
+        });
+      } catch (error) {
+        if (error instanceof AccessDeniedError)
+          return [problem(error.code, `The group may not consume. ${error.message}`)];
+        if (!(error instanceof BrokerError)) throw error;
+      }
+      return [];
+    },
+  );
+  return denials.flat().slice(0, 1);
+}
+
 async function checkTopic(context: AdminContext, view: GroupView, topic: string): Promise<Finding[]> {
   const queues = (await readQueuesOf(context, topic)).filter((queue) => view.brokerNames.includes(queue.brokerName));
-  // A pull would create a group that is only a slip of the finger.
-  if (await isKnown(context, view)) {
-    await fanOut(new Set(queues.map((queue) => queue.brokerName)), async (brokerName) => {
-      const queue = { topic, brokerName, queueId: NO_SUCH_QUEUE };
-      await context.instance.queues
-        .pull({ consumerGroup: view.group, queue, offset: 0, maxMessages: 1 })
-        .catch((error: unknown) => {
-          if (error instanceof AccessDeniedError || !(error instanceof BrokerError)) throw error;
-        });
-    });
-  }
   return checkFilter(
     context,
     queues,
