@@ -1,6 +1,5 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import path from 'node:path';
-import { format, resolveConfig } from 'prettier';
 import { ROOT } from '../java/toolchain';
 import { JAVA_CLIENT } from './case';
 import { type Metric, METRICS } from './job';
@@ -94,6 +93,8 @@ export async function writeReport(results: readonly Result[]): Promise<void> {
   if (!MARKED.test(page)) throw new Error(`${PAGE} has lost its results:start and results:end comments.`);
   const content = `![Each case's speed as a multiple of the Java client's](benchmark.svg)\n\n${renderTables(results)}`;
   const filled = page.replace(MARKED, (_, start: string, end: string) => `${start}\n\n${content}\n\n${end}`);
+  // Prettier cannot be loaded under Jest, which tests the rest of this file.
+  const { format, resolveConfig } = await import('prettier');
   await writeFile(PAGE, await format(filled, { ...(await resolveConfig(PAGE)), filepath: PAGE }));
   await writeFile(CHART, renderChart(results));
 }

@@ -1,3 +1,4 @@
+import { sleep } from '../../packages/remoting/time';
 import type { Job, Tally, Work } from './job';
 import type { Dataset, Tallies, Testbed } from './testbed';
 
@@ -66,7 +67,12 @@ export const sink: Stage = async ({ testbed, data }) => {
 export const trickle: Stage = async ({ testbed, data }) => {
   const bed = await testbed();
   const topics = await bed.create(data.queues);
-  return { job: { topics }, during: async () => matching(await bed.trickle(topics, data, 2), {}) };
+  const during = async (): Promise<Tally> => {
+    // Java's start() returns before its first pulls have reached the broker.
+    await sleep(1000);
+    return matching(await bed.trickle(topics, data, 2), {});
+  };
+  return { job: { topics }, during };
 };
 
 /** A topic that stays empty, for long enough that every long poll is renewed. */

@@ -76,6 +76,11 @@ const PORTS_PER_BROKER = 4;
 const MAX_MASTERS = 7;
 const HOST = '127.0.0.1';
 
+/** The proxy drops a reply when 64 KiB are waiting to be written, and the Java client then waits for it for 30 s. */
+const PROXY_KEEPS_REPLIES = ['low', 'high'].map(
+  (mark) => `-Dcom.rocketmq.remoting.write.buffer.${mark}.water.mark=${64 << 20}`,
+);
+
 const SMALL_STORE = {
   mappedFileSizeCommitLog: 8 << 20,
   mappedFileSizeConsumeQueue: 200_000,
@@ -216,6 +221,7 @@ async function boot(
     };
     await writeFile(path.join(folder, 'proxy.json'), JSON.stringify(config));
     await javaServer('proxy', 'startup successfully', [
+      ...(options.fullSpeed ? PROXY_KEEPS_REPLIES : []),
       ...[...tuning, '-cp', await resolveJars([`org.apache.rocketmq:rocketmq-proxy:${version}`])],
       ...['org.apache.rocketmq.proxy.ProxyStartup', '-pm', 'cluster', '-n', namesrvAddr, '-pc', 'proxy.json'],
     ]).start();

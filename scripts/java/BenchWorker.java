@@ -45,6 +45,7 @@ public class BenchWorker extends Clients {
     }
 
     private Map<String, Object> run() throws Exception {
+        timeoutMs = 20_000;
         meter = new BenchMeter(count);
         switch (mode) {
             case "push", "orderly", "broadcast" -> drain();
@@ -95,6 +96,7 @@ public class BenchWorker extends Clients {
                 listen(messages) ? ConsumeConcurrentlyStatus.CONSUME_SUCCESS : ConsumeConcurrentlyStatus.RECONSUME_LATER);
         }
         consumer.start();
+        joinNow(consumer, group, topics.get(0));
         meter.done.get();
         consumer.shutdown();
     }
@@ -110,6 +112,7 @@ public class BenchWorker extends Clients {
         }
         for (String topic : topics) consumer.subscribe(topic, selector(tags, sql));
         consumer.start();
+        joinNow(consumer, group, topics.get(0));
         while (!meter.done.isDone()) {
             for (MessageExt message : consumer.poll(1000)) read(message);
         }
@@ -154,6 +157,7 @@ public class BenchWorker extends Clients {
             return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
         });
         consumer.start();
+        joinNow(consumer, group, topics.get(0));
         print(Map.of("started", true));
         meter.done.get();
         consumer.shutdown();
@@ -171,6 +175,7 @@ public class BenchWorker extends Clients {
             return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
         });
         consumer.start();
+        joinNow(consumer, group, topics.get(0));
         Thread.sleep(idleMs / 3);
         long before = BenchMeter.cpuNanos();
         Thread.sleep(idleMs);

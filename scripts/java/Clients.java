@@ -1,11 +1,14 @@
 import com.google.gson.Gson;
 import com.google.gson.GsonBuilder;
+import java.util.List;
 import org.apache.rocketmq.acl.common.AclClientRPCHook;
 import org.apache.rocketmq.acl.common.SessionCredentials;
 import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.MessageSelector;
+import org.apache.rocketmq.client.impl.MQClientManager;
+import org.apache.rocketmq.client.impl.factory.MQClientInstance;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.remoting.RPCHook;
 
@@ -18,6 +21,8 @@ class Clients {
     String namespace;
     String instanceName;
     SessionCredentials credentials;
+    /** Replaces the 3 s limit on requests, which a cold JVM on a busy machine can miss. */
+    Integer timeoutMs;
 
     /** Writes one JSON line. */
     static void print(Object value) {
@@ -26,6 +31,21 @@ class Clients {
 
     static MessageSelector selector(String tags, String sql) {
         return sql != null ? MessageSelector.bySql(sql) : MessageSelector.byTag(tags != null ? tags : "*");
+    }
+
+    /**
+     * Makes a started consumer take its queues now. The client's first heartbeat can lose a race with its scheduled
+     * one, and it then sits idle for 20 s. A topic that does not exist costs this 2 s.
+     */
+    static void joinNow(ClientConfig consumer, String group, String topic) throws InterruptedException {
+        MQClientInstance instance = MQClientManager.getInstance().getOrCreateMQClientInstance(consumer);
+        for (int attempt = 0; attempt < 40; attempt++) {
+            List<String> members = instance.findConsumerIdList(consumer.withNamespace(topic), consumer.withNamespace(group));
+            if (members != null && members.contains(instance.getClientId())) break;
+            Thread.sleep(50);
+            instance.sendHeartbeatToAllBrokerWithLock();
+        }
+        instance.rebalanceImmediately();
     }
 
     RPCHook hook() {
@@ -39,6 +59,8 @@ class Clients {
         client.setNamesrvAddr(namesrvAddr);
         if (namespace != null) client.setNamespace(namespace);
         if (instanceName != null) client.setInstanceName(instanceName);
+        if (timeoutMs != null) client.setMqClientApiTimeout(timeoutMs);
+        if (timeoutMs != null && client instanceof DefaultMQProducer producer) producer.setSendMsgTimeout(timeoutMs);
         return client;
     }
 

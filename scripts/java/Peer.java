@@ -43,6 +43,7 @@ public class Peer {
 
     private Peer(Clients clients) {
         this.clients = clients;
+        clients.timeoutMs = 20_000;
     }
 
     public static void main(String[] args) throws Exception {
@@ -72,7 +73,6 @@ public class Peer {
         DefaultMQProducer producer = producers.get(command.codec);
         if (producer == null) {
             producer = clients.producer("java-peer-" + command.codec, command.codec);
-            producer.setSendMsgTimeout(20_000);
             producer.start();
             producers.put(command.codec, producer);
         }
@@ -119,6 +119,7 @@ public class Peer {
             });
         }
         push.start();
+        Clients.joinNow(push, command.group, command.topic);
         rebalance = push.getDefaultMQPushConsumerImpl().getRebalanceImpl();
         consumer = push::shutdown;
     }
@@ -128,6 +129,7 @@ public class Peer {
         puller.setConsumeFromWhere(command.from);
         puller.subscribe(command.topic, Clients.selector(command.tags, command.sql));
         puller.start();
+        Clients.joinNow(puller, command.group, command.topic);
         // 4.9 has no public way to ask a lite pull consumer for its queues.
         rebalance = (RebalanceImpl) field(field(puller, "defaultLitePullConsumerImpl"), "rebalanceImpl");
         Thread poller = new Thread(() -> {
