@@ -53,7 +53,7 @@ export const stateOf = (consumer) => () =>
   `${JSON.stringify(consumer.status())}, ${consumer.seen.length} seen, ${consumer.faults.join()}`;
 
 export async function received(consumer, count) {
-  await until(() => consumer.seen.length >= count, stateOf(consumer));
+  await until(() => consumer.seen.length >= count, stateOf(consumer), 60_000);
   return consumer.seen;
 }
 

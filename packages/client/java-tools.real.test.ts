@@ -42,7 +42,6 @@ describe('mqadmin, on a running consumer in a namespace', () => {
 
   test('consumerStatus prints its subscriptions, offsets and rates', async () => {
     const text = await run('consumerStatus', '-g', wire(group), '-i', clientId);
-    console.log(text);
     expect(text).toMatch(/PROP_CONSUME_TYPE\s+: CONSUME_PASSIVELY/);
     expect(row(text, wire(topic), 'ClassFilter:', 'false', 'SubExpression:', 'paid')).toBe(true);
     expect(row(text, wire(topic), 'broker-a', 0, 6)).toBe(true);
@@ -50,6 +49,14 @@ describe('mqadmin, on a running consumer in a namespace', () => {
     const [pullRT, pullTPS, consumeRT, okTPS, failedTPS, failed] = rates.trim().split(/\s+/).map(Number);
     expect([pullRT > 0, consumeRT >= 29, failedTPS > 0, failed]).toEqual([true, true, true, 1]);
     expect(okTPS + failedTPS).toBeCloseTo(pullTPS, 1);
+  });
+
+  test('consumerStatus can analyse a group of lite pull consumers', async () => {
+    const options = { namesrvAddr: cluster.namesrvAddr, namespace: 'ops', consumerGroup: cluster.newGroup() };
+    await using puller = await started(pullConsumer(options, topic));
+    const text = await run('consumerStatus', '-g', wire(puller.consumerGroup));
+    expect(text).toContain(puller.status().clientId);
+    expect(text).toMatch(/Same subscription.*Rebalance OK/s);
   });
 
   test('consumerConnection and consumerProgress show it and its offsets', async () => {

@@ -62,7 +62,7 @@ export class MQClientInstance {
   /** For `MQClientManager`, once the last user has gone. Requests in flight reject. */
   close(): void {
     this.#closed.abort();
-    this.transport.remoting.close();
+    this.transport.close();
   }
 }
 

@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import { MessageSelector, MQAdmin } from 'rocketmq-remoting';
 import { startCluster } from '../../scripts/cluster';
 import { defaultVersion } from '../../scripts/java';
@@ -27,7 +28,8 @@ import {
   }, 180_000);
   afterAll(() => Promise.all([admin?.shutdown(), producer?.shutdown(), cluster?.stop()]));
 
-  test('every consumer and the producer work, on both brokers, by way of the proxy alone', async () => {
+  // These two wait side by side: a proxy remembers for 20 s that a topic, or a retry topic, was missing.
+  test.concurrent('every consumer and the producer work, on both brokers, by way of the proxy alone', async () => {
     const addresses = new Set();
     const consumer = { ...proxied, rpcHook: { doBeforeRequest: (address) => void addresses.add(address) } };
     const deliveries = await exerciseEveryConsumer({ topic: 'orders', prefix: 'proxied', consumer, admin: direct });
@@ -35,7 +37,16 @@ import {
     expect([...addresses]).toEqual([cluster.proxyAddr]);
   });
 
-  test('a backlog of 100 MB is drained by pipelined pulls, each message once', async () => {
+  test.concurrent('a topic that does not exist yet is only a warning, and is read once it does', async () => {
+    await using consumer = await started(pushConsumer({ ...proxied, consumerGroup: 'patient' }, 'later'));
+    expect(consumer.status().problems).toMatchObject([{ code: 'TOPIC_NOT_FOUND' }]);
+    await admin.createTopic('later', { queues: 1 });
+    await using sender = await startProducer(direct);
+    await sender.send({ topic: 'later', body: 'at last' });
+    await until(() => consumer.seen.length > 0, stateOf(consumer), 60_000);
+  });
+
+  test('a backlog of 100 MB is drained by pipelined pulls, and large live messages follow, each once', async () => {
     const [topic, count] = ['backlog', 50_000];
     await admin.createTopic(topic, { queues: 2 });
     await using filler = await startProducer({ ...direct, sendMsgTimeoutMs: 20_000 });
@@ -51,12 +62,15 @@ import {
     };
     const options = { ...proxied, consumerGroup: 'drainer', consumeFromWhere: 'CONSUME_FROM_FIRST_OFFSET', rpcHook };
     await using consumer = await started(pushConsumer(options, topic));
-    const t0 = Date.now();
     await received(consumer, count);
-    console.log(Date.now() - t0, inFlight);
+    // Each of these wakes a long poll with a reply that fills the proxy's write buffer.
+    const large = Array.from({ length: 40 }, () => ({ topic, body: randomBytes(200_000) }));
+    await Promise.all(large.map((message) => filler.send(message)));
+    const total = count + large.length;
+    await received(consumer, total);
     await consumer.shutdown();
 
-    expect([consumer.seen.length, new Set(consumer.seen.map(({ msgId }) => msgId)).size]).toEqual([count, count]);
+    expect([consumer.seen.length, new Set(consumer.seen.map(({ msgId }) => msgId)).size]).toEqual([total, total]);
     expect(inFlight.most).toBeGreaterThan(4);
     expect(consumer.faults).toEqual([]);
     expect((await admin.lag('drainer', { topic })).map(({ lag }) => lag)).toEqual([0, 0, 0, 0]);
@@ -72,14 +86,10 @@ import {
     await until(() => good.status().queues.every(({ lag }) => lag === 0), stateOf(good));
     expect(bodiesOf(good.seen).sort()).toEqual(['7', '9']);
     expect(await failureOf(consumerOf('bad', 'amount >').start())).toMatchObject({ code: 'SELECTOR_REFUSED' });
-  });
 
-  test('a topic that does not exist yet is only a warning, and is read once it does', async () => {
-    await using consumer = await started(pushConsumer({ ...proxied, consumerGroup: 'patient' }, 'later'));
-    expect(consumer.status().problems).toMatchObject([{ code: 'TOPIC_NOT_FOUND' }]);
-    await admin.createTopic('later', { queues: 1 });
-    await using sender = await startProducer(direct);
-    await sender.send({ topic: 'later', body: 'at last' });
-    await until(() => consumer.seen.length > 0, stateOf(consumer), 60_000);
+    await cluster.mqadmin(['updateBrokerConfig', '-c', 'DefaultCluster', '-k', 'enablePropertyFilter', '-v', 'false']);
+    await using unserved = await started(consumerOf('unserved', 'amount > 5'));
+    await until(() => unserved.status().problems.some(({ message }) => /SQL92/.test(message)), stateOf(unserved));
+    expect([unserved.seen, unserved.status().ready]).toEqual([[], false]);
   });
 });

@@ -1,7 +1,8 @@
 import { createPrivateKey } from 'node:crypto';
 import { readFileSync } from 'node:fs';
+import { networkInterfaces } from 'node:os';
 import { inspect } from 'node:util';
-import { DefaultMQProducer, MessageSelector, MQAdmin } from 'rocketmq-remoting';
+import { DefaultLitePullConsumer, DefaultMQProducer, MessageSelector, MQAdmin } from 'rocketmq-remoting';
 import { startCluster } from '../../scripts/cluster';
 import { RequestCode, until } from '../../scripts/scenario';
 import {
@@ -22,7 +23,7 @@ describe('ACL and mutual TLS', () => {
   const reader = { accessKey: 'only-reader', secretKey: 'reader-secret-8d1f' };
   const wrong = { ...reader, secretKey: 'wrong-secret-55aa', securityToken: 'wrong-token-77bb' };
   const passphrase = 'passphrase-31c9';
-  const groups = [...groupsFor('acl'), 'rotating', 'hooked', 'revoked', 'discreet'];
+  const groups = [...groupsFor('acl'), 'rotating', 'hooked', 'seeking', 'discreet'];
   let cluster, tls, asAdmin, asReader, producer;
 
   beforeAll(async () => {
@@ -43,6 +44,18 @@ describe('ACL and mutual TLS', () => {
 
   test('a user who may only subscribe consumes, retries, dead-letters and hands over with no fault', async () => {
     await exerciseEveryConsumer({ topic: 'orders', prefix: 'acl', consumer: asReader, producer: asAdmin });
+  });
+
+  test('that user can seek anywhere with lite pull', async () => {
+    await using puller = new DefaultLitePullConsumer({ ...asReader, consumerGroup: 'seeking' });
+    const [queue] = await puller.fetchMessageQueues('events');
+    puller.assign([queue]);
+    await puller.start();
+    for (const target of ['begin', new Date(Date.now() - 3_600_000)]) {
+      await puller.seek(queue, 'end');
+      await puller.seek(queue, target);
+      expect(bodiesOf(await puller.poll(20_000))[0]).toBe('first');
+    }
   });
 
   test('a denial names the resource', async () => {
@@ -143,7 +156,9 @@ describe('ACL and mutual TLS', () => {
   });
 });
 
-describe('TLS, a broker on IPv6, and SQL92 left off', () => {
+const hasIPv6 = Object.values(networkInterfaces()).some((list) => list.some(({ address }) => address === '::1'));
+
+(hasIPv6 ? describe : describe.skip)('TLS, a broker on IPv6, and SQL92 left off', () => {
   let cluster, options;
 
   beforeAll(async () => {

@@ -1,9 +1,10 @@
 import { createHmac } from 'node:crypto';
 import { performance } from 'node:perf_hooks';
 import { inspect } from 'node:util';
-import { until } from '../../scripts/scenario';
+import { RequestCode, until } from '../../scripts/scenario';
 import { readOptions } from '../remoting/options';
 import { serveFrames } from '../remoting/server.fixture';
+import { sleep } from '../remoting/time';
 import { clientRules } from './client-options';
 import { failureOf } from './clients.fixture';
 import { MQClientManager } from './mq-client-manager';
@@ -18,7 +19,7 @@ async function connect(options, answer = () => OK) {
   const transport = new Transport(configOf(options), {});
   const ask = (ext = {}, body = undefined) => transport.request(server.address, { code: 11, ext, body });
   const users = () => server.received.map(({ ext }) => ext.AccessKey);
-  return { server, transport, ask, users, [Symbol.asyncDispose]: () => (transport.remoting.close(), server.close()) };
+  return { server, transport, ask, users, [Symbol.asyncDispose]: () => (transport.close(), server.close()) };
 }
 
 function skipAhead(ms) {
@@ -112,6 +113,30 @@ test.each([
   await using link = await connect({ rpcHook, requestTimeoutMs: sent ? 20_000 : 20 });
   await expect(link.ask()).rejects.toMatchObject({ code: 'HOOK_FAILED' });
   expect(link.server.received).toHaveLength(sent);
+});
+
+test('behind a proxy, a large pull reply has its connection to itself, and closing ends every pull', async () => {
+  const busy = new Set();
+  let [collisions, hang] = [0, false];
+  await using link = await connect({}, async ({ code }, socket) => {
+    if (hang) return undefined;
+    if (busy.has(socket)) collisions++;
+    busy.add(socket);
+    await sleep(2);
+    busy.delete(socket);
+    return { code: 0, ext: { TRACE_ON: 'true' }, body: Buffer.alloc(code === RequestCode.PULL_MESSAGE ? 70_000 : 0) };
+  });
+  const heartbeat = () => link.transport.request(link.server.address, { code: RequestCode.HEART_BEAT, ext: {} });
+  const pulls = () => Array.from({ length: 60 }, () => link.ask());
+  await heartbeat();
+  await Promise.all([...pulls(), heartbeat()]);
+  expect([collisions, link.server.sockets.length]).toEqual([0, 17]);
+
+  hang = true;
+  const failures = [...pulls(), link.ask({ suspendTimeoutMillis: 5000 })].map(failureOf);
+  link.transport.close();
+  await Promise.all(failures);
+  await until(() => link.server.sockets.every((socket) => socket.destroyed));
 });
 
 describe('MQClientManager', () => {

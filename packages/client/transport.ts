@@ -1,16 +1,25 @@
 import { types } from 'node:util';
 import { nameOfCode, RequestCode, ResponseCode } from '../protocol/codes';
+import { Property } from '../protocol/properties';
 import type { Command } from '../remoting/command';
+import type { Connection } from '../remoting/connection';
 import { quote, toRocketMQError } from '../remoting/errors';
 import { RemotingClient, type RemotingClientOptions } from '../remoting/remoting-client';
 import { type Credentials, Signer } from '../remoting/signer';
 import { within } from '../remoting/time';
 import type { ClientConfig, OutgoingRequest } from './client-options';
 import { AccessDeniedError, BrokerError } from './errors';
+import { ProxyPulls } from './proxy-pulls';
 
 /** ACL 2.0 and topic permissions answer NO_PERMISSION; ACL 1.0 answers with an exception's text. */
 function isDenial({ code, remark = '' }: Command): boolean {
   return code === ResponseCode.NO_PERMISSION || (code === ResponseCode.SYSTEM_ERROR && remark.includes('AclException'));
+}
+
+/** A proxy puts its trace switch on every reply, and a broker only on that to a send. */
+function isFromProxy({ code }: OutgoingRequest, reply: Command): boolean {
+  const telling = code === RequestCode.HEART_BEAT || code === RequestCode.PULL_MESSAGE;
+  return telling && reply.ext[Property.TRACE_ON] !== undefined;
 }
 
 /** Sends requests with what every one of them carries: common fields, the user's hook and the signature. */
@@ -18,6 +27,9 @@ export class Transport {
   readonly remoting: RemotingClient;
   readonly #config: ClientConfig;
   readonly #signer: Signer | undefined;
+  /** By address. */
+  readonly #proxies = new Map<string, ProxyPulls>();
+  #closed = false;
 
   constructor(config: ClientConfig, handlers: Omit<RemotingClientOptions, 'tls'>) {
     this.remoting = new RemotingClient({ tls: config.tls, ...handlers });
@@ -36,9 +48,12 @@ export class Transport {
     const hooking = this.#decorate(address, request);
     if (hooking) await hooking;
     const { wire, credentials } = this.#sign(request);
-    let reply = await this.remoting.to(address).request(wire, timeoutMs);
+    let reply = await this.#via(address, request).request(wire, timeoutMs);
     if (isDenial(reply) && (await this.#signer?.hasNewerThan(credentials))) {
-      reply = await this.remoting.to(address).request(this.#sign(request).wire, timeoutMs);
+      reply = await this.#via(address, request).request(this.#sign(request).wire, timeoutMs);
+    }
+    if (isFromProxy(request, reply) && !this.#proxies.has(address) && !this.#closed) {
+      this.#proxies.set(address, new ProxyPulls(address, this.#config.tls));
     }
     const { rpcHook } = this.#config;
     if (rpcHook?.doAfterResponse) await this.#hook(() => rpcHook.doAfterResponse?.(address, request, reply));
@@ -65,6 +80,17 @@ export class Transport {
       ? 'Check the credentials, their rights, and the permissions of the topic and group.'
       : 'Set the credentials option if the cluster has ACL; otherwise check the permissions of the topic and group.';
     return new AccessDeniedError(`${quote(server)} denied ${what}${said} ${advice}`, reply.code);
+  }
+
+  /** Requests in flight reject. */
+  close(): void {
+    this.#closed = true;
+    this.remoting.close();
+    for (const proxy of this.#proxies.values()) proxy.close();
+  }
+
+  #via(address: string, { code }: OutgoingRequest): Connection | ProxyPulls {
+    return (code === RequestCode.PULL_MESSAGE ? this.#proxies.get(address) : undefined) ?? this.remoting.to(address);
   }
 
   #decorate(address: string, request: OutgoingRequest): Promise<void> | undefined {

@@ -1,7 +1,7 @@
 import { now } from '../remoting/time';
 import { Tally, TopicStats } from './topic-stats';
 
-test('rates add up the queues of a topic and cover the last minute; failures are kept', () => {
+test('rates add up the queues of a topic and cover the last minute; failures cover an hour', () => {
   const [stats, start] = [new TopicStats(), now()];
   const [a, b] = [new Tally(), new Tally()];
   for (let second = 1; second <= 100; second++) {
@@ -21,4 +21,6 @@ test('rates add up the queues of a topic and cover the last minute; failures are
     for (const [name, rate] of Object.entries(rates)) expect(stats.statusOf('orders')[name]).toBeCloseTo(rate, 0);
   }
   expect(Object.values(stats.statusOf('orders'))).toEqual([0, 0, 0, 0, 0, 10]);
+  stats.collect([], start + 3_700_000);
+  expect(stats.statusOf('orders').consumeFailedMsgs).toBe(0);
 });

@@ -2,7 +2,8 @@ import { now } from '../remoting/time';
 
 const SLOT_MS = 10_000;
 /** Rates cover about the last minute, as a Java consumer's do. */
-const WINDOW_MS = 60_000;
+const RATE_WINDOW_MS = 60_000;
+const FAILURE_WINDOW_MS = 3_600_000;
 
 /** What has happened on one queue. The hot path only adds to it, and `TopicStats` empties it. */
 export class Tally {
@@ -33,21 +34,24 @@ function add(sum: Tally, more: Tally): Tally {
   return sum;
 }
 
+interface Slot {
+  readonly from: number;
+  readonly byTopic: Map<string, Tally>;
+}
+
 /** Each topic's recent rates, for the operator's tools. */
 export class TopicStats {
   /** Oldest first. */
-  #slots: { readonly from: number; readonly byTopic: Map<string, Tally> }[] = [];
+  #slots: Slot[] = [];
   #collectedAt = now();
-  readonly #failed = new Map<string, number>();
 
   /** Takes over what the queues have counted since the last call. */
   collect(tallies: Iterable<readonly [topic: string, tally: Tally]>, at: number): void {
-    this.#slots = this.#slots.filter(({ from }) => at - from <= WINDOW_MS);
+    this.#slots = this.#slots.filter(({ from }) => at - from <= FAILURE_WINDOW_MS);
     let slot = this.#slots.at(-1);
     if (!slot || at - slot.from > SLOT_MS) this.#slots.push((slot = { from: this.#collectedAt, byTopic: new Map() }));
     for (const [topic, tally] of tallies) {
       slot.byTopic.set(topic, add(slot.byTopic.get(topic) ?? new Tally(), tally));
-      this.#failed.set(topic, (this.#failed.get(topic) ?? 0) + tally.failed);
       for (const field of FIELDS) tally[field] = 0;
     }
     this.#collectedAt = at;
@@ -58,18 +62,21 @@ export class TopicStats {
     return at - this.#collectedAt >= 1000;
   }
 
-  /** Java's `ConsumeStatus`: milliseconds per pull and per listener call, messages a second, and failures in all. */
+  /** Java's `ConsumeStatus`: milliseconds per pull and per listener call, messages a second, failures in an hour. */
   statusOf(topic: string): Record<string, number> {
-    const sum = this.#slots.flatMap(({ byTopic }) => byTopic.get(topic) ?? []).reduce(add, new Tally());
-    const seconds = (this.#collectedAt - (this.#slots[0]?.from ?? this.#collectedAt)) / 1000;
-    const ratio = (total: number, count: number): number => (count > 0 ? Math.round((100 * total) / count) / 100 : 0);
+    const total = (slots: Slot[]): Tally =>
+      slots.flatMap(({ byTopic }) => byTopic.get(topic) ?? []).reduce(add, new Tally());
+    const recent = this.#slots.filter(({ from }) => this.#collectedAt - from <= RATE_WINDOW_MS);
+    const sum = total(recent);
+    const seconds = (this.#collectedAt - (recent[0]?.from ?? this.#collectedAt)) / 1000;
+    const ratio = (amount: number, count: number): number => (count > 0 ? Math.round((100 * amount) / count) / 100 : 0);
     return {
       pullRT: ratio(sum.pullMs, sum.pulls),
       pullTPS: ratio(sum.pulled, seconds),
       consumeRT: ratio(sum.callMs, sum.calls),
       consumeOKTPS: ratio(sum.consumed, seconds),
       consumeFailedTPS: ratio(sum.failed, seconds),
-      consumeFailedMsgs: this.#failed.get(topic) ?? 0,
+      consumeFailedMsgs: total(this.#slots).failed,
     };
   }
 }

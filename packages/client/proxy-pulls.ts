@@ -1,0 +1,76 @@
+import type { ConnectionOptions as TlsOptions } from 'node:tls';
+import type { Command, Payload } from '../remoting/command';
+import { RemotingClient } from '../remoting/remoting-client';
+
+const BACKLOG_CONNECTIONS = 16;
+const LONG_POLL_CONNECTIONS = 8;
+/** Safely below the 64 KiB at which the proxy starts to drop. */
+const SAFE_BYTES = 48 * 1024;
+const MAX_PULLS_PER_CONNECTION = 8;
+
+interface Line {
+  readonly client: RemotingClient;
+  pulls: number;
+}
+
+/**
+ * Carries the pulls for one proxy.
+ *
+ * A proxy drops any reply that is ready while 64 KiB are still being written to the same connection. So pulls stay off
+ * the connection that carries commits, locks and sends, and share one of their own only while their replies are small.
+ * Each connection is dialled when it is first needed.
+ */
+export class ProxyPulls {
+  readonly #address: string;
+  readonly #lines: Line[];
+  /** Long polls cannot wait their turn. They are spread out, so that two replies seldom meet. */
+  readonly #pollLines: Line[];
+  readonly #waiting: ((line: Line) => void)[] = [];
+  /** The size of the largest recent reply. */
+  #replyBytes = SAFE_BYTES;
+
+  constructor(address: string, tls: TlsOptions | undefined) {
+    this.#address = address;
+    const newLine = (): Line => ({ client: new RemotingClient({ tls }), pulls: 0 });
+    this.#lines = Array.from({ length: BACKLOG_CONNECTIONS }, newLine);
+    this.#pollLines = Array.from({ length: LONG_POLL_CONNECTIONS }, newLine);
+  }
+
+  /** `timeoutMs` runs from when the pull has a connection. */
+  async request(pull: Payload, timeoutMs: number): Promise<Command> {
+    const line = pull.ext?.suspendTimeoutMillis ? this.#takePollLine() : await this.#takeLine();
+    try {
+      const reply = await line.client.to(this.#address).request(pull, timeoutMs);
+      this.#replyBytes = Math.max(reply.body.length, this.#replyBytes * 0.98);
+      return reply;
+    } finally {
+      line.pulls--;
+      this.#admit();
+    }
+  }
+
+  close(): void {
+    for (const { client } of [...this.#lines, ...this.#pollLines]) client.close();
+  }
+
+  #takePollLine(): Line {
+    const line = this.#pollLines.reduce((best, other) => (other.pulls < best.pulls ? other : best));
+    line.pulls++;
+    return line;
+  }
+
+  #takeLine(): Promise<Line> {
+    return new Promise((resolve) => {
+      this.#waiting.push(resolve);
+      this.#admit();
+    });
+  }
+
+  #admit(): void {
+    const room = Math.min(MAX_PULLS_PER_CONNECTION, Math.max(1, Math.floor(SAFE_BYTES / this.#replyBytes)));
+    for (let line; this.#waiting.length > 0 && (line = this.#lines.find(({ pulls }) => pulls < room));) {
+      line.pulls++;
+      this.#waiting.shift()?.(line);
+    }
+  }
+}
