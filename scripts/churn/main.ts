@@ -64,7 +64,10 @@ runMain(async () => {
       ...{ seed: text, version: text, only: text, soak: text },
     },
   });
-  if (values.help) return console.log(USAGE);
+  if (values.help) {
+    console.log(USAGE);
+    return;
+  }
   const { seed = '1', short, write, only } = values;
   const version = parseVersion(values.version ?? VERSIONS[0]);
   const events = select(churnEvents(short), only);

@@ -14,6 +14,7 @@ export type Client = 'ours' | 'java';
 /** How long a member works on each message. */
 export const WORK_MS = 2;
 const PATIENCE_MS = 90_000;
+const JAVA_RESTARTS = 4;
 const PROGRAM = path.join(CACHE, 'churn', 'consumer-process.js');
 
 /** What a process holds at one moment. The heap is measured after a collection. */
@@ -64,6 +65,15 @@ export class Member {
 
   /** Resolves when the consumer's `start()` has. */
   static async start(options: MemberOptions): Promise<Member> {
+    // On a busy machine a cold JVM can miss its own 3 s request timeout, and exit. A supervisor would start it again.
+    for (let spare = options.client === 'java' ? JAVA_RESTARTS : 0; spare > 0; spare--) {
+      const member = await Member.#launch(options).catch(() => undefined);
+      if (member) return member;
+    }
+    return Member.#launch(options);
+  }
+
+  static async #launch(options: MemberOptions): Promise<Member> {
     const { client, mode, namesrvAddr, group, topic, sampled } = options;
     const args = [namesrvAddr, group, topic, mode, String(WORK_MS)];
     const process =
@@ -93,9 +103,11 @@ export class Member {
   async stop(): Promise<void> {
     this.#dismissed = true;
     this.#process.child.stdin.end();
-    if (await within(PATIENCE_MS, this.#read)) return this.check();
-    await this.kill();
-    throw new Error(`A member was still running ${PATIENCE_MS} ms after its shutdown began.`);
+    if (!(await within(PATIENCE_MS, this.#read))) {
+      await this.kill();
+      throw new Error(`A member was still running ${PATIENCE_MS} ms after its shutdown began.`);
+    }
+    this.check();
   }
 
   async kill(): Promise<void> {

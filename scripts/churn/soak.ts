@@ -12,13 +12,14 @@ const HOLD_MS = 7000;
 
 interface Trouble {
   readonly title: string;
-  readonly run: (stage: Stage, brokerName: string) => Promise<void>;
+  readonly run: (stage: Stage, brokerName: string) => Promise<void> | void;
   /** A member that is out of touch for a while has its queues taken, uncommitted work included. */
   readonly mayRepeat?: true;
 }
 
-const breaking = (how: 'cutConnections' | 'silenceConnections') => (stage: Stage) =>
-  stage.byClient((group) => Promise.resolve(group.breakConnections(how)));
+const breaking = (how: 'cutConnections' | 'silenceConnections') => (stage: Stage) => {
+  for (const group of stage.groups) group.breakConnections(how);
+};
 
 const TROUBLES: readonly Trouble[] = [
   { title: 'Deploy', run: (stage) => stage.byClient((group) => group.deploy(4)) },

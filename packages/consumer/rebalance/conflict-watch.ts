@@ -38,7 +38,10 @@ export class ConflictWatch {
     if (at < this.#dueAt) return;
     this.#dueAt = at + INTERVAL_MS;
     const [brokerName] = brokerNames();
-    if (alone || brokerName === undefined) return this.#parts.health.clear(SOURCE);
+    if (alone || brokerName === undefined) {
+      this.#parts.health.clear(SOURCE);
+      return;
+    }
     this.#parts.instance.groups.connections(brokerName, this.#parts.config.consumerGroup).then(
       (group) => group && this.#judge(group),
       // The proxy does not serve this request, and an ACL may deny it.
@@ -77,7 +80,9 @@ export class ConflictWatch {
 function describe(subscriptions: readonly SubscriptionData[]): string {
   return subscriptions
     .filter(({ topic }) => !isRetryTopic(topic))
-    .map(({ topic, subString = '', expressionType }) => {
+    .map(({ topic, subString: expression, expressionType }) => {
+      // Another client may have sent none.
+      const subString = expression || '*';
       const selector = expressionType === 'SQL92' ? subString.trim() : splitTags(subString).sort().join(' || ') || '*';
       return `${topic}: ${selector}`;
     })

@@ -328,15 +328,14 @@ export class OwnedQueue {
     // With the broker down and nothing new to tell it, there is nothing to wait for.
     while (!this.#ended && !(settled() && !(this.#committer.doubtful && this.#isTrusted(now())))) {
       try {
-        return await this.#committer.commit();
+        await this.#committer.commit();
+        return;
       } catch (cause) {
         if (now() < deadline && !this.hopeless) await backoff.wait();
         else {
           const message = `The last offset of ${this.key} could not be stored, so recent messages will repeat. ${messageOf(cause)}`;
-          return health.fault(
-            this.queue.brokerName,
-            new RocketMQError('COMMIT_FAILED', message, { cause, retriable: true }),
-          );
+          health.fault(this.queue.brokerName, new RocketMQError('COMMIT_FAILED', message, { cause, retriable: true }));
+          return;
         }
       }
     }

@@ -79,13 +79,22 @@ export class QueueLease implements LockHolder {
 
   refused(): void {
     const { queue, health, strict, patienceMs, isAlone, onLost, onDelayed } = this.#options;
-    if (this.#state === 'held') return onLost();
+    if (this.#state === 'held') {
+      onLost();
+      return;
+    }
     if (this.#state === 'unfenced') return;
     const at = now();
     const waitedMs = at - (this.#refusedAt ??= at);
     this.#aloneAt = isAlone() ? (this.#aloneAt ?? at) : undefined;
-    if (!strict && at - (this.#aloneAt ?? at) > ABSENCE_GRACE_MS) return this.#unfence('Its last owner has died.');
-    if (!strict && waitedMs > patienceMs) return this.#unfence('Its last owner did not let go in time.');
+    if (!strict && at - (this.#aloneAt ?? at) > ABSENCE_GRACE_MS) {
+      this.#unfence('Its last owner has died.');
+      return;
+    }
+    if (!strict && waitedMs > patienceMs) {
+      this.#unfence('Its last owner did not let go in time.');
+      return;
+    }
     if (waitedMs > NOTEWORTHY_WAIT_MS) {
       const message = `Another member still holds the lock of ${queueKey(queue)}. It lets go when it has drained, or 60 s after it died.`;
       health.raise(
@@ -104,7 +113,10 @@ export class QueueLease implements LockHolder {
     const neverGranted = error instanceof BrokerError && !error.retriable;
     const overdue = error instanceof BrokerError && now() - this.#wantedAt > this.#options.patienceMs;
     const masterDown = this.#state === 'wanted' && hasSlave() && now() - this.#wantedAt > ABSENCE_GRACE_MS;
-    if (!strict && (neverGranted || overdue || masterDown)) return this.#unfence(messageOf(error));
+    if (!strict && (neverGranted || overdue || masterDown)) {
+      this.#unfence(messageOf(error));
+      return;
+    }
     health.raiseForBroker(this.#source, queue.brokerName, error);
     onDelayed();
   }

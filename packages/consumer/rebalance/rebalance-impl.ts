@@ -253,8 +253,10 @@ export class RebalanceImpl {
   #noteIdleness(): void {
     const { health, subscriptions, config } = this.#parts;
     const topics = subscriptions.userTopics.filter((topic) => this.#routes.get(topic));
-    if (topics.length === 0 || topics.some((topic) => this.#shares.get(topic)?.length !== 0))
-      return health.clear('share');
+    if (topics.length === 0 || topics.some((topic) => this.#shares.get(topic)?.length !== 0)) {
+      health.clear('share');
+      return;
+    }
     const message = `This member has no queue of ${quote(topics.join(', '))}: the group has more members than there are readable queues. It stands by.`;
     health.raise(
       'share',
