@@ -10,7 +10,7 @@ import { CACHE, VERSIONS } from '../java/toolchain';
 /** Where bundles, profiles and results go. It is inside the package, so a bundle can require it by name. */
 export const OUTPUT = path.join(CACHE, 'bench');
 
-const ANSWER_TIMEOUT_MS = 180_000;
+const ANSWER_TIMEOUT_MS = 90_000;
 
 /** A process that answers JSON lines with JSON lines. */
 export class Worker implements AsyncDisposable {

@@ -33,7 +33,7 @@ function print(cluster: Description): void {
           TLS_KEY: cluster.certificates?.clientKeyPath,
           CLUSTER_FOLDER: cluster.folder,
         };
-  for (const [name, value] of Object.entries(variables)) if (value) console.log(`${name}=${String(value)}`);
+  for (const [name, value] of Object.entries(variables)) if (value) console.log(`${name}=${value}`);
 }
 
 runMain(async () => {

@@ -1,7 +1,7 @@
 import { type ChildProcess, type ChildProcessWithoutNullStreams, spawn, type SpawnOptions } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtempSync } from 'node:fs';
-import type { Socket } from 'node:net';
+import { Socket } from 'node:net';
 import { tmpdir } from 'node:os';
 import path from 'node:path';
 import { createInterface } from 'node:readline';
@@ -41,7 +41,7 @@ export class Sandbox {
 
   constructor() {
     this.#janitor.unref();
-    (this.#janitor.stdin as Socket).unref();
+    if (this.#janitor.stdin instanceof Socket) this.#janitor.stdin.unref();
   }
 
   /** Starts a process in the folder, in a process group of its own. */

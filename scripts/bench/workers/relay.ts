@@ -27,7 +27,10 @@ function dial(address: string): Socket {
 async function listen(port: number, target: string, join: (client: Socket, server: Socket) => void): Promise<string> {
   const listener = createServer({ noDelay: true }, (client) => {
     const server = dial(target);
-    const cut = (): void => void [client.destroy(), server.destroy()];
+    const cut = (): void => {
+      client.destroy();
+      server.destroy();
+    };
     for (const socket of [client, server]) socket.on('error', cut).on('close', cut);
     join(client, server);
   });
