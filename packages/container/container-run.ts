@@ -1,5 +1,5 @@
 import { quote, RocketMQError, toRocketMQError } from '../remoting/errors';
-import { Backoff, now, sleep } from '../remoting/time';
+import { Backoff, now, sleep, unlessAborted } from '../remoting/time';
 import { FatalListenerStartupError } from './errors';
 import { Feed } from './inbox';
 import type { ContainerConfig } from './options';
@@ -79,7 +79,7 @@ export class ContainerRun<T, M> {
     while (!stopping.aborted) {
       const { signal: recheck } = (this.#recheck = new AbortController());
       try {
-        const missing = await this.#session.connect(this.pool.size);
+        const missing = await unlessAborted(this.#session.connect(this.pool.size), stopping);
         if (stopping.aborted) return;
         this.#checkQueues(missing);
         if (!this.#everConnected || (!this.#healthy && missing.length === 0 && this.#session.ready)) {
@@ -99,7 +99,10 @@ export class ContainerRun<T, M> {
         }
       } catch (thrown) {
         if (stopping.aborted) return;
-        if (thrown instanceof FatalListenerStartupError) return this.#observer.fatal(thrown);
+        if (thrown instanceof FatalListenerStartupError) {
+          this.#observer.fatal(thrown);
+          return;
+        }
         this.#fault(toRocketMQError(thrown));
       }
       await backoff.wait(stopping);

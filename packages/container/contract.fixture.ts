@@ -1,3 +1,4 @@
+/* eslint @typescript-eslint/no-unused-vars: ['error', { ignoreUsingDeclarations: true }] */
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import path from 'node:path';
@@ -339,19 +340,16 @@ export function containerContract(newStage: NewStage, requeueDelayMs: number) {
   test.concurrent('kill -9 of the process under load loses nothing, and its successor exits by itself', async () => {
     const stage = await newStage({ partitions: 2 });
     const seen = new Set();
-    const launch = () => {
+    const launch = (killAfter) => {
       const args = ['--import', 'tsx', path.join(__dirname, 'victim.fixture.ts'), JSON.stringify(stage.sourceOptions)];
-      const child = spawn(process.execPath, args, { stdio: ['pipe', 'pipe', 'inherit'] });
+      const child = spawn(process.execPath, [...args, String(killAfter)], { stdio: ['pipe', 'pipe', 'inherit'] });
       createInterface(child.stdout).on('line', (line) => seen.add(line));
       return Object.assign(child, { ended: once(child, 'close'), [Symbol.dispose]: () => child.kill('SIGKILL') });
     };
     await stage.publish(numbers(3000));
-    using victim = launch();
-    await eventually(() => expect(seen.size).toBeGreaterThan(1400));
-    victim.kill('SIGKILL');
-    await victim.ended;
-    expect(seen.size).toBeLessThan(3000);
-    using successor = launch();
+    using victim = launch(1500);
+    expect([await victim.ended, seen.size]).toEqual([[null, 'SIGKILL'], 1500]);
+    using successor = launch(Infinity);
     await eventually(() => expect(seen.size).toBe(3000));
     successor.stdin.end();
     expect(await successor.ended).toEqual([0, null]);

@@ -1,6 +1,6 @@
 import { boolean, readOptions, withDefault } from '../remoting/options';
 import type { Feed } from './inbox';
-import type { MessageReader, Parcel, Settlement } from './source';
+import type { Parcel, Settlement } from './source';
 
 /** A message as a converter sees it. `M` is the broker's own message type. */
 export interface ReceivedMessage<M = unknown> {
@@ -49,32 +49,28 @@ export class TrackedDelivery<T, M> implements Delivery<T, M> {
     this.#feed = feed;
   }
 
-  get #reader(): MessageReader<M> {
-    return this.#feed.inbox.reader;
-  }
-
   get message(): M {
     return this.#message;
   }
 
   get body(): Buffer {
-    return this.#reader.body(this.#message);
+    return this.#feed.inbox.reader.body(this.#message);
   }
 
   get headers(): Readonly<Record<string, unknown>> {
-    return this.#reader.headers(this.#message);
+    return this.#feed.inbox.reader.headers(this.#message);
   }
 
   get queue(): string {
-    return this.#reader.queue(this.#message);
+    return this.#feed.inbox.reader.queue(this.#message);
   }
 
   get messageId(): string | undefined {
-    return this.#reader.messageId(this.#message);
+    return this.#feed.inbox.reader.messageId(this.#message);
   }
 
   get attempt(): number {
-    return 1 + this.#reader.earlierDeliveries(this.#message) + this.#retries;
+    return 1 + this.#feed.inbox.reader.earlierDeliveries(this.#message) + this.#retries;
   }
 
   /** Each delivery has its own, so that abort listeners which a user never removes go away with it. */

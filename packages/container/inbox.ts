@@ -52,11 +52,14 @@ export class Feed<M> {
 
   /** The oldest message. The feed must not be empty. */
   take<T>(): TrackedDelivery<T, M> {
-    const { parcel, next } = this.#first as Link<M>;
+    const link = this.#first as Link<M>;
+    const { parcel, next } = link;
     const message = parcel.messages[this.#index++] as M;
     if (this.#index === parcel.messages.length) {
       this.#index = 0;
       this.#first = next;
+      // A spent link in the old generation would keep every later message alive until a full collection.
+      link.next = undefined;
       if (next === undefined) this.#last = undefined;
     }
     this.#unsettled++;

@@ -1,3 +1,4 @@
+import { setImmediate } from '../remoting/timers';
 import type { ConsumeContext } from '../consumer/push/listener';
 import type { MessageExt } from '../protocol/message-ext';
 import type { Feed } from './inbox';
@@ -7,23 +8,32 @@ import type { Parcel, Settlement } from './source';
 class OpenCall implements Parcel<MessageExt> {
   readonly messages: readonly MessageExt[];
   readonly context: ConsumeContext;
-  readonly #onEnd: () => void;
+  /** Its place among its owner's open calls, or -1 once it has ended. */
+  slot = -1;
+  readonly #owner: QueueFeed;
+  readonly #resolve: () => void;
   #open: number;
+  /** How many messages, from the first on, have been acknowledged in order, and how many the consumer knows of. */
+  #acknowledged = 0;
+  #reported = 0;
   /** An orderly call, which has one message, also waits for the listener: the queue's next must not overlap it. */
   #awaitsListener: boolean;
 
-  constructor(messages: readonly MessageExt[], context: ConsumeContext, orderly: boolean, onEnd: () => void) {
+  constructor(messages: readonly MessageExt[], context: ConsumeContext, owner: QueueFeed, resolve: () => void) {
     this.messages = messages;
     this.context = context;
-    this.#onEnd = onEnd;
+    this.#owner = owner;
+    this.#resolve = resolve;
     this.#open = messages.length;
-    this.#awaitsListener = orderly;
+    this.#awaitsListener = owner.orderly;
   }
 
   settle(message: MessageExt, settlement: Settlement): void {
-    if (settlement === 'ack') this.context.ack(message);
-    else if (settlement === 'requeue') this.context.retry(message);
-    else this.context.deadLetter(message);
+    if (settlement === 'requeue') this.context.retry(message);
+    else if (settlement === 'reject') this.context.deadLetter(message);
+    else if (message !== this.messages[this.#acknowledged]) this.context.ack(message);
+    // Most calls end within this turn of the event loop, and their end acknowledges the rest far more cheaply.
+    else if (this.#acknowledged++ === this.#reported) this.#owner.reportSoon(this);
     this.#open--;
     this.#endIfDone();
   }
@@ -46,32 +56,53 @@ class OpenCall implements Parcel<MessageExt> {
     this.#endIfDone();
   }
 
+  /** Lets the offset pass what has been acknowledged, although the call goes on. */
+  report(): void {
+    while (this.#reported < this.#acknowledged) this.context.ack(this.messages[this.#reported++] as MessageExt);
+  }
+
   #endIfDone(): void {
-    if (this.#open <= 0 && !this.#awaitsListener) this.#onEnd();
+    if (this.#open > 0 || this.#awaitsListener || this.slot < 0) return;
+    this.#reported = this.#acknowledged;
+    this.#owner.remove(this);
+    this.#resolve();
   }
 }
 
 /** Passes the calls of one ownership of one queue to the container, and ends them when the queue is left. */
 export class QueueFeed {
+  readonly orderly: boolean;
+  /** Not a Set, whose outgrown tables keep ended calls and their messages from being collected young. */
+  readonly #calls: OpenCall[] = [];
   readonly #feed: Feed<MessageExt>;
-  readonly #orderly: boolean;
-  readonly #calls = new Set<OpenCall>();
+  #unreported: OpenCall[] = [];
 
   constructor(feed: Feed<MessageExt>, stopping: AbortSignal, orderly: boolean) {
-    this.#orderly = orderly;
     this.#feed = feed;
+    this.orderly = orderly;
     stopping.addEventListener('abort', () => this.#leave());
   }
 
   /** Resolves when the call has nothing left unsettled. */
   accept(messages: readonly MessageExt[], context: ConsumeContext): Promise<void> {
     return new Promise((resolve) => {
-      const call = new OpenCall(messages, context, this.#orderly, () => {
-        this.#calls.delete(call);
-        resolve();
-      });
-      this.#calls.add(call);
+      const call = new OpenCall(messages, context, this, resolve);
+      call.slot = this.#calls.push(call) - 1;
       this.#feed.push(call);
+    });
+  }
+
+  remove(call: OpenCall): void {
+    const last = this.#calls.pop() as OpenCall;
+    if (last !== call) this.#calls[(last.slot = call.slot)] = last;
+    call.slot = -1;
+  }
+
+  reportSoon(call: OpenCall): void {
+    if (this.#unreported.push(call) > 1) return;
+    setImmediate(() => {
+      for (const unreported of this.#unreported) unreported.report();
+      this.#unreported = [];
     });
   }
 

@@ -50,9 +50,12 @@ const reader: MessageReader<MessageExt> = {
 };
 
 /** Enough messages in one call of the push consumer that its promise costs each of them little. */
-const MESSAGES_PER_CALL = 32;
-/** Calls that only wait are cheap. This many leave room for `setConcurrentConsumers`, as the consumer's limit is fixed. */
-const MIN_CALLS = 1024;
+const MESSAGES_PER_CALL = 16;
+/**
+ * Calls beyond what the workers can fill. They prefetch, and leave room for `setConcurrentConsumers`, as the consumer's
+ * limit is fixed. With many more, waiting messages outlive the young generation and the processor's cache.
+ */
+const SPARE_CALLS = 64;
 /** The longest that a timer can wait. A call's time is mostly spent behind other messages, so it must not run out. */
 const NO_TIMEOUT_MS = 2 ** 31 - 1;
 
@@ -104,10 +107,10 @@ class RocketMQSession implements SourceSession {
       throw new InvalidArgumentError('consumeOrderly opens one delivery of a queue at a time, so it fills no batch.');
     }
     // On a quiet topic each call brings one message, and there must be enough of them to fill every worker.
-    const calls = workers * (manual ? prefetchCount : 2 * batchSize);
+    const calls = workers * (manual ? prefetchCount : batchSize) + SPARE_CALLS;
     const consumer = new DefaultMQPushConsumer({
       ...this.#options,
-      consumeConcurrency: Math.min(Math.max(MIN_CALLS, calls), 1_000_000),
+      consumeConcurrency: Math.min(calls, 1_000_000),
       consumeMessageBatchMaxSize: consumeOrderly ? 1 : MESSAGES_PER_CALL,
       consumeTimeoutMs: NO_TIMEOUT_MS,
       drainTimeoutMs: shutdownTimeoutMs,

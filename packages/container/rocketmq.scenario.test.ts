@@ -1,3 +1,4 @@
+/* eslint @typescript-eslint/no-unused-vars: ['error', { ignoreUsingDeclarations: true }] */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { FatalListenerStartupError, rocketMQSource } from '.';
 import { RequestCode, startOwnCluster, useCluster } from '../../scripts/scenario';

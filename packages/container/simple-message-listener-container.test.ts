@@ -1,3 +1,4 @@
+/* eslint @typescript-eslint/no-unused-vars: ['error', { ignoreUsingDeclarations: true }] */
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { inspect } from 'node:util';
 import pino from 'pino';
@@ -84,6 +85,12 @@ describe('lifecycle', () => {
     expect(container.status()).toMatchObject({ state: 'STARTING', ready: false });
     await (how === 'stop' ? container.stop() : controller.abort());
     expect([await outcome, container.state, container.logs.length]).toEqual(['START_CANCELLED', 'STOPPED', 1]);
+  });
+
+  test('stop does not wait for a connect that hangs', async () => {
+    const container = createContainer({ source: handSource(gate), listener });
+    const [start] = await Promise.allSettled([container.start(), container.stop()]);
+    expect([start.reason.code, container.state]).toEqual(['START_CANCELLED', 'STOPPED']);
   });
 
   test('event listeners that throw or reject are logged, and break nothing', async () => {

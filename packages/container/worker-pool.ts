@@ -1,4 +1,4 @@
-import { clearTimeout, setImmediate, setTimeout } from '../remoting/timers';
+import { clearTimeout, setImmediate, setTimeout, soon } from '../remoting/timers';
 import { TimeSlice } from '../consumer/time-slice';
 import { now, within } from '../remoting/time';
 import type { Delivery, TrackedDelivery } from './delivery';
@@ -6,10 +6,16 @@ import { type Call, FailurePolicy } from './failure-policy';
 import { Inbox } from './inbox';
 import type { ContainerConfig } from './options';
 
-const resolved = Promise.resolve();
-
 function isThenable(value: unknown): value is PromiseLike<unknown> {
   return typeof (value as Partial<PromiseLike<unknown>> | null | undefined)?.then === 'function';
+}
+
+function acknowledge<T, M>(deliveries: readonly TrackedDelivery<T, M>[]): void {
+  for (const delivery of deliveries) delivery.settle('ack');
+}
+
+function finish<T, M>(deliveries: readonly TrackedDelivery<T, M>[]): void {
+  for (const delivery of deliveries) delivery.finish();
 }
 
 /** Takes messages from the inbox through the converter and the listener. A worker exists only while it has work. */
@@ -77,7 +83,7 @@ export class WorkerPool<T, M> {
     if (this.#busy >= this.#size) return;
     if (this.inbox.waiting === 0 && !this.inbox.closed) return;
     this.#wakeQueued = true;
-    void resolved.then(() => {
+    soon(() => {
       this.#wakeQueued = false;
       this.#wake();
     });
@@ -121,17 +127,15 @@ export class WorkerPool<T, M> {
     for (let count; this.#busy <= this.#size && (count = this.#nextCount()) > 0;) {
       const taken = this.#take(count);
       const deliveries = Array.isArray(taken) ? taken : await taken;
-      if (acknowledgeMode === 'NONE') for (const delivery of deliveries) delivery.settle('ack');
+      if (acknowledgeMode === 'NONE') acknowledge(deliveries);
       try {
         const result = deliveries.length > 0 ? this.#call(deliveries) : undefined;
         if (isThenable(result)) await result;
       } catch (thrown) {
         await this.#failures.listenerFailed(deliveries, thrown);
       }
-      for (const delivery of deliveries) {
-        if (acknowledgeMode === 'AUTO') delivery.settle('ack');
-        delivery.finish();
-      }
+      if (acknowledgeMode === 'AUTO') acknowledge(deliveries);
+      finish(deliveries);
       if (this.#slice.isOver(now())) this.#yield();
     }
     this.#busy--;
@@ -141,8 +145,8 @@ export class WorkerPool<T, M> {
   /** Takes `count` messages, and gives those that could be converted. */
   #take(count: number): TrackedDelivery<T, M>[] | Promise<TrackedDelivery<T, M>[]> {
     if (this.#batchTimer !== undefined) this.#resetBatchTimer();
-    const deliveries = new Array<TrackedDelivery<T, M>>(count);
-    for (let i = 0; i < count; i++) deliveries[i] = this.inbox.take<T>();
+    const deliveries = [this.inbox.take<T>()];
+    while (deliveries.length < count) deliveries.push(this.inbox.take<T>());
     // Almost always every conversion succeeds at once, and this stays undefined.
     let outcomes: Map<TrackedDelivery<T, M>, boolean | Promise<boolean>> | undefined;
     for (const delivery of deliveries) {

@@ -1,4 +1,4 @@
-import { ConnectionError, messageOf, quote } from '../../remoting/errors';
+import { ConnectionError, InvalidArgumentError, messageOf, quote } from '../../remoting/errors';
 import { FatalListenerStartupError } from '../errors';
 import type { MessageReader, MessageSource, SourceHost, SourceSession } from '../source';
 import { AmqpConnection, ReplyCode, replyCodeOf } from './amqp-connection';
@@ -63,6 +63,7 @@ class AmqpSession implements SourceSession {
   #adviceIfFatal(thrown: unknown): string | undefined {
     const message = messageOf(thrown);
     const code = replyCodeOf(thrown);
+    if (thrown instanceof InvalidArgumentError) return 'Mend consumerTagStrategy.';
     if (message.includes('Handshake terminated by server: 403')) return 'Check the user and password in url.';
     if (code === ReplyCode.ACCESS_REFUSED && !message.includes('exclusive use')) return "Check the user's permissions.";
     if (code === ReplyCode.PRECONDITION_FAILED) return 'Make declare agree with what the broker has.';

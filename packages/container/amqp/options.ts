@@ -55,12 +55,13 @@ const url: Rule<string> = (value, name) => {
   return parsed.href;
 };
 
-const queue: Rule<string> = (value, name) =>
+/** AMQP's short string, as queue names and consumer tags are. */
+export const shortString: Rule<string> = (value, name) =>
   Buffer.byteLength(text(value, name)) <= 255 ? (value as string) : refuse(name, 'at most 255 bytes long', value);
 
 const rules = {
   url: listOf(url),
-  queues: listOf(queue),
+  queues: listOf(shortString),
   declare: optional(callback<(channel: Channel) => unknown>()),
   consumerTagStrategy: optional(callback<(queue: string) => string>()),
   requeueDelayMs: withDefault(duration(10), 1000),

@@ -1,7 +1,10 @@
+/* eslint @typescript-eslint/no-unused-vars: ['error', { ignoreUsingDeclarations: true }] */
+import { execFile } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import net from 'node:net';
-import { inspect } from 'node:util';
+import path from 'node:path';
+import { inspect, promisify } from 'node:util';
 import { connect } from 'amqplib';
 import { FatalListenerStartupError } from '..';
 import { startRabbitMQ } from '../../../scripts/cluster';
@@ -99,6 +102,11 @@ import { amqpSource } from '.';
     expect(relay.connections()).toBe(1);
     container.setConcurrentConsumers(1);
     await eventually(async () => expect(await consumerCount(queues[0])).toBe(1));
+  });
+
+  test.each([7, 'same'])('the consumer tag %p for every queue is fatal', async (tag) => {
+    const source = amqpSource({ ...(await newStage({ queues: 2 })).sourceOptions, consumerTagStrategy: () => tag });
+    await expect(startContainer({ source, listener() {} })).rejects.toThrow(/consumerTagStrategy/);
   });
 
   test('more workers than the connection may have channels all work', async () => {
@@ -216,6 +224,13 @@ import { amqpSource } from '.';
     expect(error).toBeInstanceOf(FatalListenerStartupError);
     expect(error.message).toMatch(advice);
     expect(inspect([error, source, container], { depth: null, showHidden: true })).not.toMatch(/s3cret|guest/);
+  });
+
+  test("the manual's example runs on it", async () => {
+    const example = path.join(__dirname, '../../../docs/examples/container-batches.ts');
+    const env = { ...process.env, AMQP_URL: rabbit.url };
+    const { stdout } = await promisify(execFile)(process.execPath, ['--import', 'tsx', example], { env });
+    expect(stdout).toBe('Stored 250 lines.\n');
   });
 
   test.each(['SIGTERM', 'SIGKILL'])('a broker restart by %s under load loses nothing', async (signal) => {

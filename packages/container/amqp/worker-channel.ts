@@ -1,10 +1,11 @@
 import { clearTimeout, setImmediate, setTimeout } from '../../remoting/timers';
 import type { Channel, ConsumeMessage } from 'amqplib';
 import { ConnectionError, messageOf, quote } from '../../remoting/errors';
+import { optional, refuse } from '../../remoting/options';
 import type { Feed } from '../inbox';
 import type { Settlement, SourceHost } from '../source';
 import { AckLedger } from './ack-ledger';
-import type { AmqpConfig, AmqpMessage } from './options';
+import { type AmqpConfig, type AmqpMessage, shortString } from './options';
 
 /**
  * One worker's channel and its consumers. A delivery tag means nothing on any other channel,
@@ -45,9 +46,9 @@ export class WorkerChannel {
   }
 
   async consume(queue: string): Promise<void> {
-    const { queues, consumerTagStrategy } = this.#config;
+    const { queues } = this.#config;
     const { prefetchCount, batchSize } = this.#host;
-    const options = { consumerTag: consumerTagStrategy?.(queue) };
+    const options = { consumerTag: this.#tagFor(queue) };
     // RabbitMQ counts prefetch for each consumer, and quorum queues refuse a count for the whole channel.
     await this.#channel.prefetch(Math.max(batchSize, Math.floor(prefetchCount / queues.length)));
     this.#consumers.set(queue, undefined);
@@ -79,6 +80,13 @@ export class WorkerChannel {
     this.#sendAcks();
     this.#letGo();
     await this.#channel.close().catch(() => undefined);
+  }
+
+  /** Checked here, because a tag that amqplib cannot encode jams the channel, and a repeated one ends the connection. */
+  #tagFor(queue: string): string | undefined {
+    const tag = optional(shortString)(this.#config.consumerTagStrategy?.(queue), 'A consumer tag');
+    const taken = tag !== undefined && [...this.#consumers.values()].includes(tag);
+    return taken ? refuse('A consumer tag', 'different for each queue', tag) : tag;
   }
 
   #receive(queue: string, message: ConsumeMessage | null): void {
