@@ -1,5 +1,6 @@
 import { clearInterval, setInterval } from '../remoting/timers';
 import type { HeartbeatBody } from '../protocol/bodies';
+import { ResponseCode } from '../protocol/codes';
 import type { Namespace } from '../protocol/names';
 import { Requests } from '../protocol/requests';
 import { ConnectionError, quote, type RocketMQError, TimeoutError, toRocketMQError } from '../remoting/errors';
@@ -104,7 +105,10 @@ export class Heartbeats {
     const [brokerName = ''] = routes.brokersAt(address);
     try {
       const subject = `group ${[...members.keys()].map((group) => quote(group)).join(', ')}`;
-      await caller.call(brokerName, Requests.heartbeat, {}, { address, body: this.#body(), subject });
+      const body = this.#body();
+      // ACL 2.0 denies a heartbeat that names no group, as in assign mode. It still shows that the broker is there.
+      const accept = body.consumerDataSet.length === 0 ? [ResponseCode.NO_PERMISSION] : [];
+      await caller.call(brokerName, Requests.heartbeat, {}, { address, body, subject, accept });
     } catch (thrown) {
       const error = (link.error = toRocketMQError(thrown));
       if (!isOutage(error)) this.#tell(address, (member, name) => member.brokerFault(name, error));
