@@ -8,7 +8,11 @@ import {
 import { RequestCode, until } from '../../scripts/scenario';
 
 const ignore = () => undefined;
-export const quiet = { debug: ignore, info: ignore, warn: ignore, error: ignore };
+/** Quiet, and slow to give up: a JVM that has just started answers late on a busy machine. */
+export const patient = {
+  logger: { debug: ignore, info: ignore, warn: ignore, error: ignore },
+  requestTimeoutMs: 15_000,
+};
 export const bodiesOf = (messages) => messages.map(({ body }) => body.toString());
 export const numbered = (prefix, count) => Array.from({ length: count }, (_, index) => `${prefix}-${index}`);
 export const failureOf = (promise) =>
@@ -19,7 +23,7 @@ export const failureOf = (promise) =>
 
 /** A push consumer, not yet started, that keeps what it is given in `seen` and its faults in `faults`. */
 export function pushConsumer(options, topic, { selector, listener = ignore } = {}) {
-  const consumer = Object.assign(new DefaultMQPushConsumer({ logger: quiet, ...options }), { seen: [], faults: [] });
+  const consumer = Object.assign(new DefaultMQPushConsumer({ ...patient, ...options }), { seen: [], faults: [] });
   consumer.on('fault', (error) => consumer.faults.push(error));
   consumer.subscribe(topic, selector, (messages, context) => {
     consumer.seen.push(...messages);
@@ -30,7 +34,7 @@ export function pushConsumer(options, topic, { selector, listener = ignore } = {
 
 /** As `pushConsumer`, for lite pull. Once started, it polls until it is shut down. */
 export function pullConsumer(options, topic, { selector } = {}) {
-  const consumer = Object.assign(new DefaultLitePullConsumer({ logger: quiet, ...options }), { seen: [], faults: [] });
+  const consumer = Object.assign(new DefaultLitePullConsumer({ ...patient, ...options }), { seen: [], faults: [] });
   consumer.on('fault', (error) => consumer.faults.push(error));
   consumer.subscribe(topic, selector);
   const start = consumer.start.bind(consumer);
@@ -47,7 +51,7 @@ export async function started(client) {
 }
 
 export const startProducer = (options) =>
-  started(new DefaultMQProducer({ producerGroup: 'senders', logger: quiet, ...options }));
+  started(new DefaultMQProducer({ producerGroup: 'senders', sendMsgTimeoutMs: 15_000, ...patient, ...options }));
 
 export const stateOf = (consumer) => () =>
   `${JSON.stringify(consumer.status())}, ${consumer.seen.length} seen, ${consumer.faults.join()}`;
@@ -84,7 +88,7 @@ function failSome({ body, reconsumeTimes }) {
  * `consumer`, `producer` and `admin` are their connection options. Gives every delivery.
  */
 export async function exerciseEveryConsumer({ topic, prefix, consumer, producer = consumer, admin = producer }) {
-  await using operator = new MQAdmin({ logger: quiet, ...admin });
+  await using operator = new MQAdmin({ ...patient, ...admin });
   await operator.createTopic(topic, { queues: 4 });
   await using sender = await startProducer(producer);
   const send = (bodies) => Promise.all(bodies.map((body) => sender.send({ topic, body })));

@@ -8,6 +8,7 @@ import {
   exerciseEveryConsumer,
   failureOf,
   numbered,
+  patient,
   pullConsumer,
   pushConsumer,
   received,
@@ -21,7 +22,7 @@ import {
 
   beforeAll(async () => {
     cluster = await startCluster({ brokers: 2, proxy: true });
-    direct = { namesrvAddr: cluster.namesrvAddr };
+    direct = { ...patient, namesrvAddr: cluster.namesrvAddr };
     proxied = { namesrvAddr: cluster.proxyAddr };
     admin = new MQAdmin(direct);
     producer = await startProducer(proxied);
@@ -49,7 +50,7 @@ import {
   test('a backlog of 100 MB is drained by pipelined pulls, and large live messages follow, each once', async () => {
     const [topic, count] = ['backlog', 50_000];
     await admin.createTopic(topic, { queues: 2 });
-    await using filler = await startProducer({ ...direct, sendMsgTimeoutMs: 20_000 });
+    await using filler = await startProducer(direct);
     for (let from = 0; from < count; from += 500) {
       await filler.send(numbered(from, 500).map((text) => ({ topic, body: text.padEnd(2000) })));
     }

@@ -12,7 +12,7 @@ import {
   groupsFor,
   pullConsumer,
   pushConsumer,
-  quiet,
+  patient,
   received,
   started,
   startProducer,
@@ -33,7 +33,7 @@ describe('ACL and mutual TLS', () => {
     const sealed = { type: 'pkcs8', format: 'pem', cipher: 'aes-256-cbc', passphrase };
     const key = createPrivateKey(readFileSync(clientKeyPath)).export(sealed);
     tls = { ca: readFileSync(caPath), cert: readFileSync(clientCertPath), key, passphrase };
-    asAdmin = { namesrvAddr: cluster.namesrvAddr, tls, credentials: cluster.credentials };
+    asAdmin = { ...patient, namesrvAddr: cluster.namesrvAddr, tls, credentials: cluster.credentials };
     asReader = { ...asAdmin, credentials: reader };
     await using admin = new MQAdmin(asAdmin);
     await Promise.all(['events', 'salaries'].map((topic) => admin.createTopic(topic, { queues: 1 })));
@@ -46,11 +46,14 @@ describe('ACL and mutual TLS', () => {
     await exerciseEveryConsumer({ topic: 'orders', prefix: 'acl', consumer: asReader, producer: asAdmin });
   });
 
-  test('that user can seek anywhere with lite pull', async () => {
+  test('that user can assign and seek with lite pull, and one with a wrong key cannot start', async () => {
     await using puller = new DefaultLitePullConsumer({ ...asReader, consumerGroup: 'seeking' });
     const [queue] = await puller.fetchMessageQueues('events');
     puller.assign([queue]);
     await puller.start();
+    const stranger = new DefaultLitePullConsumer({ ...asReader, consumerGroup: 'seeking', credentials: wrong });
+    stranger.assign([queue]);
+    expect(await failureOf(stranger.start())).toMatchObject({ code: 'ACCESS_DENIED' });
     for (const target of ['begin', new Date(Date.now() - 3_600_000)]) {
       await puller.seek(queue, 'end');
       await puller.seek(queue, target);
@@ -166,7 +169,7 @@ const hasIPv6 = Object.values(networkInterfaces()).some((list) => list.some(({ a
     cluster = await startCluster({ tls: 'server', brokerConfig });
     // The certificate is for 127.0.0.1, and has the common name "server".
     const tls = { ca: readFileSync(cluster.certificates.caPath), servername: 'server' };
-    options = { namesrvAddr: cluster.namesrvAddr, tls, logger: quiet };
+    options = { namesrvAddr: cluster.namesrvAddr, tls, ...patient };
     await using admin = new MQAdmin(options);
     await admin.createTopic('events');
   }, 180_000);

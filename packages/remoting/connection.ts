@@ -150,8 +150,10 @@ export class Connection {
     const foreign = this.#heardAt === 0 && foreignProtocol(chunk.subarray(0, size));
     this.#heardAt = now();
     this.#silentSince = Infinity;
-    if (foreign)
-      return this.close(new ProtocolError(`${quote(server)} does not speak RocketMQ remoting but ${foreign}.`));
+    if (foreign) {
+      this.close(new ProtocolError(`${quote(server)} does not speak RocketMQ remoting but ${foreign}.`));
+      return;
+    }
     try {
       this.#reader.push(chunk, size);
     } catch (cause) {

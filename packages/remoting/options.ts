@@ -111,4 +111,4 @@ export function implementing<T extends object>(...methods: (keyof T & string)[])
       : refuse(name, `an object with the methods ${methods.join(', ')}`, value);
 }
 
-export const abortSignal: Rule<AbortSignal> = implementing<AbortSignal>('throwIfAborted', 'addEventListener');
+export const abortSignal = implementing<AbortSignal>('throwIfAborted', 'addEventListener');
