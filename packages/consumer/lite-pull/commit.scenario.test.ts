@@ -126,8 +126,8 @@ describe('for await', () => {
   ])('awaiting shutdown() inside the loop ends, and loses nothing (commit first: %s)', async (commit, ...outcome) => {
     const stage = await newStage(cluster, 10);
     const consumer = await stage.start({ drainTimeoutMs: 200 });
-    for await (const _ of consumer) {
-      if (commit) await consumer.commit();
+    for await (const message of consumer) {
+      if (commit) await consumer.commit(message);
       await consumer.shutdown();
     }
     expect([await stage.committed(), consumer.faults]).toEqual(outcome);

@@ -49,9 +49,11 @@ export class PollBuffer {
   finishPolled(): void {
     const last = this.#lastPolled;
     // Mostly one queue gives poll after poll, and stays noted.
-    if (last && this.#polled.size === 1 && this.#polled.has(last)) return last.finishTaken();
-    for (const queue of this.#polled) queue.finishTaken();
-    this.#clearPolled();
+    if (last && this.#polled.size === 1 && this.#polled.has(last)) last.finishTaken();
+    else {
+      for (const queue of this.#polled) queue.finishTaken();
+      this.#clearPolled();
+    }
   }
 
   /** Whether anything handed out is unfinished. */
