@@ -66,7 +66,7 @@ export class Meter {
   async result(): Promise<Measurement> {
     await this.done;
     const timed = this.#total - this.#untimed;
-    const loopP99Ms = this.#loopDelay.percentile(99) / 1e6;
+    const loopP99Ms = this.#loopDelay.count > 0 ? this.#loopDelay.percentile(99) / 1e6 : undefined;
     return { ...this.tally(), rate: (timed * 1000) / this.#elapsedMs, cpuUs: this.#cpuUs / timed, loopP99Ms };
   }
 }
