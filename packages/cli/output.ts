@@ -3,7 +3,8 @@ import { clearInterval, setInterval } from '../remoting/timers';
 import type { Io } from './command';
 
 /** Control characters, and the marks that reorder text on a terminal. */
-const UNSAFE = /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;
+// eslint-disable-next-line no-control-regex -- ranges match faster than \p{Cc}
+const UNSAFE = /[\u0000-\u001f\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g;
 const SHORT_ESCAPES: Readonly<Record<string, string>> = { '\n': '\\n', '\r': '\\r', '\t': '\\t' };
 
 /** Makes outside text one line that cannot drive a terminal. JSON stays valid JSON. */

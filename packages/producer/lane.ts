@@ -36,6 +36,12 @@ export class Lane {
     this.#options = options;
   }
 
+  /** Whether a parcel added now would join others that are about to leave, in a request with fewer than `limit`. */
+  isGathering(parcel: Parcel, limit: number): boolean {
+    const count = this.#waiting.length - this.#head;
+    return count > 0 && count < limit && this.#options.mayShare(parcel);
+  }
+
   add(parcel: Parcel): void {
     this.#waiting.push(parcel);
     if (this.#scheduled || this.#inFlight >= this.#options.window) return;

@@ -264,6 +264,19 @@ describe('sends that share a request', () => {
     expect(outcomes.map(({ status }) => status)).toEqual(['fulfilled', 'rejected', 'fulfilled']);
   });
 
+  test('stay large under steady load, and still reach every queue', async () => {
+    const topic = await cluster.createTopic({ queues: 8 });
+    const producer = await startProducer(cluster);
+    await warmUp(producer, { topic, body: 'warm', shardingKey: 'k' });
+    const counts = Array(8).fill(0);
+    const sender = async () => {
+      for (let i = 0; i < 20; i++) counts[(await producer.send({ topic, body: 'x' })).messageQueue.queueId]++;
+    };
+    await Promise.all(Array.from({ length: 256 }, sender));
+    expect(5120 / producer.requests.length).toBeGreaterThan(12);
+    expect(Math.min(...counts)).toBeGreaterThan(5120 / 8 / 4);
+  });
+
   test('fail one by one: a message that the broker refuses takes no other with it', async () => {
     const topic = await cluster.createTopic({ queues: 1 });
     const faults = await cluster.faults();

@@ -16,6 +16,11 @@ import { fetchWriteQueues, ShardList } from './publish-route';
 
 /** Requests in flight per queue, for messages in no order. A broker refuses what has waited 200 ms in its own line. */
 const UNORDERED_WINDOW = 32;
+/**
+ * With this many messages unanswered, queues take their turns in runs of up to this length. Otherwise the senders that
+ * one reply wakes would be dealt over all the queues, and requests would shrink to a few messages each.
+ */
+const RUN_LENGTH = 64;
 
 /** The options that decide how messages travel. */
 export interface PublishSettings {
@@ -54,6 +59,7 @@ export class TopicPublisher {
   #turn = Math.floor(Math.random() * 2 ** 16);
   /** A compacted topic refuses a message without keys, but only when that comes alone. */
   #takesKeyless = false;
+  #unanswered = 0;
 
   constructor(topic: string, context: PublisherContext) {
     this.#topic = topic;
@@ -74,7 +80,7 @@ export class TopicPublisher {
       return;
     }
     try {
-      (parcel.pin ? this.#orderedLane(parcel.pin(this.#shards.queues)) : this.#nextLane()).add(parcel);
+      (parcel.pin ? this.#orderedLane(parcel.pin(this.#shards.queues)) : this.#laneFor(parcel)).add(parcel);
     } catch (error) {
       this.#reject([parcel], error);
     }
@@ -122,6 +128,11 @@ export class TopicPublisher {
     return lane;
   }
 
+  #laneFor(parcel: Parcel): Lane {
+    const current = this.#unanswered >= RUN_LENGTH ? this.#unordered[this.#turn] : undefined;
+    return current?.isGathering(parcel, RUN_LENGTH) ? current : this.#nextLane();
+  }
+
   /** The next queue in turn whose broker is well; failing that, one that is not on the broker that has just failed. */
   #nextLane(failedBroker?: string): Lane {
     const lanes = this.#unordered;
@@ -138,6 +149,7 @@ export class TopicPublisher {
 
   /** Sends parcels in one request, and settles them. It never rejects. */
   async #deliver(lane: Lane, parcels: Parcels): Promise<void> {
+    this.#unanswered += parcels.length;
     try {
       await this.#request(lane.queue, parcels);
       this.#context.onSettled(parcels.length);
@@ -149,6 +161,8 @@ export class TopicPublisher {
       // Those behind would be stored after a gap in their order, or each wait out the same outage.
       const failsRest = isRetriable(error) && (parcels[0].pin !== undefined || !(error instanceof BrokerError));
       this.#reject([...parcels, ...(failsRest ? lane.clear() : [])], error);
+    } finally {
+      this.#unanswered -= parcels.length;
     }
   }
 
