@@ -1,3 +1,5 @@
+import { soon } from '../../remoting/timers';
+
 /** The part of the limit that pulls may use. The rest is kept for inflated bodies, so that they are never crowded out. */
 const PULL_FRACTION = 0.75;
 
