@@ -166,6 +166,8 @@ async function boot(
         messageDelayLevel: Array(18).fill('1s').join(' '),
         // By default a send that queued for 200 ms is refused, which a cold broker on a busy machine often does.
         waitTimeMillsInSendQueue: 5000,
+        // Each flush compares the whole 38 MB timer wheel, which by default keeps an idle 5.x broker busy.
+        timerFlushIntervalMs: 600_000,
         ...(!options.fullSpeed && SMALL_STORE),
         ...(options.slave && { slaveReadEnable: true, brokerRole: brokerId === 0 ? 'SYNC_MASTER' : 'SLAVE' }),
         // A slave is sent nothing until its first report, by default after 5 s.
