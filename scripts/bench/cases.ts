@@ -1,6 +1,9 @@
 import { type Case, type CaseSet, sizeText } from './case';
+import { CONTAINER_CASES } from './container-cases';
 import { MOCK_CASES } from './mock-cases';
 import { FILTERS, silence, sink, trickle } from './stages';
+import { TAIL_CASES } from './tail-cases';
+import { STARTUP_CASES } from './startup-cases';
 
 // Counts are chosen so that the slower side runs for a few seconds, and so that cases share filled topics.
 const SMALL = { count: 2_400_000 };
@@ -9,7 +12,7 @@ const KIB = { bodyBytes: 1024, count: 1_600_000 };
 const KIB_FEWER = { bodyBytes: 1024, count: 400_000 };
 const KIB_FEWEST = { bodyBytes: 1024, count: 120_000 };
 
-const slug = (text: string): string => text.toLowerCase().replace(/ |ib$|%/g, '');
+const slug = (text: string): string => text.replace(/ |iB$|%/g, '').toLowerCase();
 
 const body = (bodyBytes: number, count: number, codec?: 'ZLIB' | 'LZ4' | 'ZSTD'): Case => ({
   name: `${slug(codec ?? 'body')}-${slug(sizeText(bodyBytes))}`,
@@ -110,5 +113,8 @@ export const CASE_SETS: readonly CaseSet[] = [
       { name: 'proxy', title: 'Through the proxy, 1 KiB', setup: 'proxy', data: KIB_FEWER },
     ],
   },
+  CONTAINER_CASES,
+  STARTUP_CASES,
   MOCK_CASES,
+  TAIL_CASES,
 ];
