@@ -4,7 +4,7 @@ import { bodiesOf, collect, newAdmin, numbered, startProducer, warmUp } from '..
 import { cli } from './cli.fixture';
 
 const isV5 = process.env.ROCKETMQ_CLUSTER === '5.5.1';
-const reader = { accessKey: 'reader', secretKey: 'reader-secret', topics: ['orders'], groups: ['billing'] };
+const reader = { accessKey: 'billing-reader', secretKey: 'reader-secret', topics: ['orders'], groups: ['billing'] };
 const envOf = ({ accessKey, secretKey }) => ({
   env: { ROCKETMQ_ACCESS_KEY: accessKey, ROCKETMQ_SECRET_KEY: secretKey },
 });
