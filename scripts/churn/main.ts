@@ -77,7 +77,7 @@ runMain(async () => {
   if (minutes && (short || only))
     throw new Error('--soak draws its own events, so it goes with neither --short nor --only.');
   const alone = values.alone || short || minutes !== undefined;
-  if (write && (alone || only)) throw new Error('--write needs a full run: no --only, --alone, --short or --soak.');
+  if (write && (short || minutes || only)) throw new Error('--write needs every event: no --only, --short or --soak.');
 
   if (!values['no-build'])
     execFileSync('npm', ['run', '-s', 'build', '--', '--noCheck'], { cwd: ROOT, stdio: 'inherit' });

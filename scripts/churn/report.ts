@@ -50,8 +50,10 @@ export async function writeTable(outcomes: readonly Outcome[], version: string, 
   const rows = outcomes.flatMap((outcome) => rowsOf(outcome).map(([title, ...rest], i) => [i ? '' : title, ...rest]));
   const table = [HEADER, HEADER.map((_, column) => (column < 2 ? '---' : '--:')), ...rows];
   const machine = `${os.availableParallelism()} cores of ${String(os.cpus()[0]?.model)}`;
+  const withJava = outcomes.some(({ results }) => results.some(({ client }) => client === 'java'));
+  const sides = withJava ? `Pairs are this client / the Java client ${VERSIONS[0]}.` : 'This client alone.';
   const content = [
-    `Pairs are this client / the Java client ${VERSIONS[0]}. Measured on RocketMQ ${version} with seed ${seed} and Node ` +
+    `${sides} Measured on RocketMQ ${version} with seed ${seed} and Node ` +
       `${process.versions.node}. All processes shared ${machine}, at a load average of ${String(os.loadavg()[2]?.toFixed(1))}.`,
     table.map((cells) => `| ${cells.join(' | ')} |`).join('\n'),
   ].join('\n\n');

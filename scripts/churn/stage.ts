@@ -3,7 +3,7 @@ import { startCluster, type Version } from '../cluster';
 import { OwnCluster } from '../scenario/scenario-cluster';
 import { until } from '../scenario/until';
 import { Group } from './group';
-import type { Figures, Outage } from './ledger';
+import type { Figures, Outage, Sent } from './ledger';
 import { Load } from './load';
 import { type Client, type Mode, MODES } from './member';
 
@@ -11,6 +11,8 @@ export const QUEUES_PER_BROKER = 4;
 const TOPIC = 'churn';
 /** Outlasts a lock's expiry and a Java member's next rebalance. What is undelivered then counts as lost. */
 const CATCH_UP_MS = 150_000;
+/** Groups that are no further behind than this have caught up. */
+const CAUGHT_UP_MS = 700;
 
 export interface StageOptions {
   readonly version: Version;
@@ -62,13 +64,7 @@ export class Stage implements AsyncDisposable {
     const endedAt = Date.now();
     await sleep(holdMs);
     await until(() => this.#load.reachesAllSince(endedAt), 'every queue to take messages', CATCH_UP_MS);
-    const sent = this.#load.take();
-    const deadline = Date.now() + CATCH_UP_MS;
-    do {
-      await sleep(250);
-      for (const { members } of this.groups) for (const member of members) member.check();
-    } while (Date.now() < deadline && !this.groups.every(({ ledger }) => ledger.hasPassed(sent)));
-
+    const sent = await this.#catchUp();
     const results = this.groups.map((group) => {
       const { client, mode, allowedRepeats, faults, ledger } = group;
       const result = { client, mode, allowedRepeats, faults: [...faults].sort() };
@@ -112,6 +108,22 @@ export class Stage implements AsyncDisposable {
   async byClient(act: (group: Group) => Promise<void>): Promise<void> {
     for (const client of new Set(this.groups.map((group) => group.client)))
       await Promise.all(this.groups.filter((group) => group.client === client).map(act));
+  }
+
+  /** Gives what was sent. That includes what piled up during a long wait, which the next event is not to blame for. */
+  async #catchUp(): Promise<Sent[]> {
+    const rounds: Sent[][] = [];
+    const deadline = Date.now() + CATCH_UP_MS;
+    for (let waitedMs = Infinity; waitedMs > CAUGHT_UP_MS && Date.now() < deadline;) {
+      const [sent, since] = [this.#load.take(), Date.now()];
+      rounds.push(sent);
+      do {
+        await sleep(250);
+        for (const { members } of this.groups) for (const member of members) member.check();
+      } while (Date.now() < deadline && !this.groups.every(({ ledger }) => ledger.hasPassed(sent)));
+      waitedMs = Date.now() - since;
+    }
+    return rounds.flat();
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

@@ -17,6 +17,11 @@ public class ChurnMember {
     private static volatile boolean polling = true;
 
     public static void main(String[] args) throws Exception {
+        // The client's threads would keep a JVM alive whose start has failed.
+        Thread.currentThread().setUncaughtExceptionHandler((thread, error) -> {
+            error.printStackTrace();
+            System.exit(1);
+        });
         Clients clients = new Clients();
         clients.namesrvAddr = args[0];
         workMs = Long.parseLong(args[4]);
