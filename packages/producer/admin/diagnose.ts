@@ -62,10 +62,9 @@ export async function diagnose(
       lags = await measureLag(context, view, topic);
       return [];
     });
-    // A pull would create a group that is only a slip of the finger.
-    const known = await isKnown(context, view).catch(() => true);
+    const known = await isKnown(context, view).catch(() => false);
     for (const name of topics) {
-      if (known) await check(() => checkAccess(context, group, name, reachable));
+      await check(() => checkAccess(context, group, name, reachable, known));
       await check(() => checkTopic(context, view, name));
     }
     findings.push(
@@ -178,18 +177,19 @@ async function checkAccess(
   consumerGroup: string,
   topic: string,
   brokerNames: readonly string[],
+  known = false,
 ): Promise<Finding[]> {
+  const { queues } = context.instance;
   const holders = new Set((await readQueuesOf(context, topic)).map((queue) => queue.brokerName));
   const denials = await fanOut(
     brokerNames.filter((name) => holders.has(name)),
     async (brokerName) => {
       try {
-        await context.instance.queues.pull({
-          consumerGroup,
-          queue: { topic, brokerName, queueId: NO_SUCH_QUEUE },
-          offset: 0,
-          maxMessages: 1,
-        });
+        const queue = { topic, brokerName, queueId: NO_SUCH_QUEUE };
+        // A pull would create a group that is only a slip of the finger. An offset query passes the same ACL.
+        await (known
+          ? queues.pull({ consumerGroup, queue, offset: 0, maxMessages: 1 })
+          : queues.committed(consumerGroup, queue));
       } catch (error) {
         if (error instanceof AccessDeniedError)
           return [problem(error.code, `The group may not consume. ${error.message}`)];
