@@ -179,17 +179,16 @@ async function checkAccess(
   brokerNames: readonly string[],
   known = false,
 ): Promise<Finding[]> {
-  const { queues } = context.instance;
+  const { queues, groups } = context.instance;
   const holders = new Set((await readQueuesOf(context, topic)).map((queue) => queue.brokerName));
   const denials = await fanOut(
     brokerNames.filter((name) => holders.has(name)),
     async (brokerName) => {
       try {
         const queue = { topic, brokerName, queueId: NO_SUCH_QUEUE };
-        // A pull would create a group that is only a slip of the finger. An offset query passes the same ACL.
-        await (known
-          ? queues.pull({ consumerGroup, queue, offset: 0, maxMessages: 1 })
-          : queues.committed(consumerGroup, queue));
+        // A pull would create a group that is only a slip of the finger. ACL guards these two queries as well.
+        if (known) await queues.pull({ consumerGroup, queue, offset: 0, maxMessages: 1 });
+        else await queues.committed(consumerGroup, queue).then(() => groups.members(brokerName, consumerGroup));
       } catch (error) {
         if (error instanceof AccessDeniedError)
           return [problem(error.code, `The group may not consume. ${error.message}`)];
