@@ -13,7 +13,11 @@ export function topicsOf(masters: readonly Broker[], group: string): string[] {
 }
 
 /** What keeps a group from being idle, one phrase for each cause. */
-export async function findPending(masters: readonly Broker[], group: string, topics: string[]): Promise<string[]> {
+export async function findPending(
+  masters: readonly Broker[],
+  group: string,
+  topics: readonly string[],
+): Promise<string[]> {
   if (topics.length === 0) return ['no consumer of that group has subscribed to anything'];
   const pending: string[] = [];
   const isBroadcast = masters.some((broker) => broker.members.lastSeen(group)?.data.messageModel === 'BROADCASTING');

@@ -8,9 +8,9 @@ import {
   duration,
   integer,
   oneOf,
+  oneOrMore,
   optional,
   readOptions,
-  type Rule,
   text,
   withDefault,
 } from '../packages/remoting/options';
@@ -50,10 +50,6 @@ export interface QueueOffsets extends MessageQueue {
   readonly maxOffset: number;
   /** The next message that the group will consume, if it has committed. */
   readonly committed: number | undefined;
-}
-
-function listOf<T>(rule: Rule<T>): Rule<T[]> {
-  return (value, name) => [value].flat().map((item) => rule(item, name));
 }
 
 /** Name servers and brokers for tests. They run in this process, on loopback ports, and keep everything in memory. */
@@ -114,7 +110,7 @@ export class MockCluster extends Faults {
   createTopic(topic: string, options: { queues?: number; brokers?: string | readonly string[] } = {}): void {
     const { queues, brokers } = readOptions('createTopic', options, {
       queues: withDefault(queueCountRule, DEFAULT_QUEUES),
-      brokers: optional(listOf(oneOf(this.#masters.map(({ brokerName }) => brokerName)))),
+      brokers: optional(oneOrMore(oneOf(this.#masters.map(({ brokerName }) => brokerName)))),
     });
     for (const broker of this.#masters.filter(({ brokerName }) => brokers?.includes(brokerName) ?? true)) {
       const config = broker.ensureTopic(topicRule(topic, 'topic'), queues);
@@ -158,7 +154,7 @@ export class MockCluster extends Faults {
     const { timeoutMs, skipDelays, topics } = readOptions('waitForIdle', options, {
       timeoutMs: withDefault(duration(), 4000),
       skipDelays: withDefault(boolean, false),
-      topics: optional(listOf(topicRule)),
+      topics: optional(oneOrMore(topicRule)),
     });
     const deadline = now() + timeoutMs;
     let pending = ['a member has not answered when asked for its offsets'];

@@ -63,6 +63,16 @@ describe('send', () => {
     );
   });
 
+  test('refuses JSON that breaks off after its first field, and a property given twice', async () => {
+    const topic = await cluster.createTopic({ queues: 1 });
+    const split = await cli(cluster, ['send', topic], { input: '{"a":1,\n"b":2}\n' });
+    expect(split).toMatchObject({ code: 2, stderr: expect.stringContaining('not a whole JSON value') });
+    const twice = await cli(cluster, ['send', topic, 'x', '-p', 'a=1', '-p', 'a=2']);
+    expect(twice).toMatchObject({ code: 2, stderr: expect.stringContaining('"a" is given twice') });
+    const plain = await cli(cluster, ['send', topic], { input: '[INFO] one,\n' });
+    expect(plain.stdout).toContain('@0.');
+  });
+
   test('says which lines were not sent', async () => {
     const faults = await cluster.faults();
     faults.intercept(SENDS, ({ body, reply }) => body.includes('bad') && reply({ code: ResponseCode.MESSAGE_ILLEGAL }));

@@ -46,6 +46,7 @@ describe('times', () => {
   test('a span can count ahead', () => {
     expect(parseTime('in 15m', '--deliver-at', 'ahead', NOW)).toEqual(new Date(NOW + 900_000));
     expect(() => parseTime('15m ago', '--deliver-at', 'ahead', NOW)).toThrow(/counts back/);
+    expect(() => parseTime('2025-06-01T11:00Z', '--deliver-at', 'ahead', NOW)).toThrow(/has passed/);
   });
 
   test('a local time that the clocks repeat gets a message', () => {

@@ -48,6 +48,9 @@ export function parseTime(given: string, flag: string, direction: 'ago' | 'ahead
   if (isLocal && new Date(time.getTime() + HOUR_MS).toLocaleString() === time.toLocaleString()) {
     throw wrong(flag, given, 'comes twice here, as the clocks go back. Add a zone, such as +01:00.');
   }
+  if (direction === 'ahead' && time.getTime() < now - CLOCK_SLACK_MS) {
+    throw wrong(flag, given, `is ${time.toISOString()}, which has passed. Check its date and zone.`);
+  }
   return time;
 }
 

@@ -106,11 +106,7 @@ export class Health {
   }
 
   log(level: keyof Logger, fields: object, message: string): void {
-    try {
-      this.#logger[level]({ consumerGroup: this.#consumerGroup, ...fields }, message);
-    } catch {
-      // A logger that throws leaves nowhere to say so.
-    }
+    this.#logger[level]({ consumerGroup: this.#consumerGroup, ...fields }, message);
   }
 
   /** Calls each listener of an event. One that throws or rejects disturbs neither the others nor the consumer. */

@@ -28,6 +28,7 @@ export const AcknowledgeMode = {
   /** The container, before it calls the listener. A failure or a crash then loses the message. */
   NONE: 'NONE',
 } as const;
+/** One of the values of `AcknowledgeMode`. */
 export type AcknowledgeMode = keyof typeof AcknowledgeMode;
 
 /** How a failed call is tried again in place. Its worker does nothing else meanwhile. */
@@ -104,19 +105,6 @@ const converter: Rule<MessageConverter<unknown>> = (value, name) => {
   return callback<MessageConverter<unknown>>()(value, name);
 };
 
-/** A logger that throws must not leave a message unsettled, or crash the process from the background. */
-const logger: Rule<Logger> = (value, name) => {
-  const given = loggerRule(value, name);
-  const guard = (level: keyof Logger) => (fields: object, message: string) => {
-    try {
-      given[level](fields, message);
-    } catch {
-      // There is nowhere left to say so.
-    }
-  };
-  return { debug: guard('debug'), info: guard('info'), warn: guard('warn'), error: guard('error') };
-};
-
 /** The rule for `concurrentConsumers`. */
 export const workerCount = integer(1, 10_000);
 
@@ -142,7 +130,7 @@ const rules = {
   missingQueuesFatal: withDefault(boolean, true),
   recoveryIntervalMs: withDefault(duration(10), 5000),
   shutdownTimeoutMs: withDefault(duration(), 5000),
-  logger,
+  logger: loggerRule,
 } satisfies Rules<ContainerOptions>;
 
 /** For the names of Spring's attributes. */

@@ -6,10 +6,10 @@ import type { MessageExt } from '../protocol/message-ext';
 import { topicRule } from '../protocol/names';
 import { type MessageSelector, type SelectorInput, toSelector } from '../protocol/selector';
 import { InvalidArgumentError, isRetriable, messageOf } from '../remoting/errors';
-import { readOptions, type Rule } from '../remoting/options';
+import { oneOrMore, readOptions, type Rule } from '../remoting/options';
 import { FatalListenerStartupError } from './errors';
 import { QueueFeed } from './rocketmq-feed';
-import { listOf, type MessageReader, type MessageSource, type SourceHost, type SourceSession } from './source';
+import type { MessageReader, MessageSource, SourceHost, SourceSession } from './source';
 
 /** The push consumer's options that the container sets, and what to write instead. */
 const containerOwned = {
@@ -32,7 +32,7 @@ type Topics = ReadonlyMap<string, MessageSelector>;
 const topicsRule: Rule<Topics> = (value, name) => {
   const selectors = typeof value === 'object' && value !== null && !Array.isArray(value) ? value : undefined;
   const byTopic = new Map(Object.entries(selectors ?? {}) as [string, SelectorInput][]);
-  const topics = listOf(topicRule)(selectors ? [...byTopic.keys()] : value, name);
+  const topics = oneOrMore(topicRule)(selectors ? [...byTopic.keys()] : value, name);
   return new Map(topics.map((topic) => [topic, toSelector(byTopic.get(topic))]));
 };
 

@@ -25,9 +25,11 @@ export interface ContainerEvents {
 
 /** What `status()` gives. It is JSON-safe. */
 export interface ContainerStatus {
+  /** Where it is in its life. */
   readonly state: ContainerState;
   /** Whether it is running and messages can arrive. */
   readonly ready: boolean;
+  /** How many workers it has. */
   readonly concurrentConsumers: number;
   /** Workers that are in a call, or waiting to try one again. */
   readonly busyConsumers: number;
@@ -64,12 +66,14 @@ export class SimpleMessageListenerContainer<T = Buffer, M = unknown>
   /** Counts calls of `stop()`, so that a start which is waiting for an earlier stop can see a later one. */
   #stops = 0;
 
+  /** Throws if an option is unknown or wrong. */
   constructor(options: ContainerOptions<T, M> & NoInfer<ConverterIfNeeded<T>>) {
     super({ captureRejections: true });
     this.#config = readContainerOptions(options);
     this.#workers = this.#config.concurrentConsumers;
   }
 
+  /** Where it is in its life. */
   get state(): ContainerState {
     if (this.#cycle === undefined) return 'STOPPED';
     if (this.#cycle.stopped) return 'STOPPING';
@@ -126,6 +130,7 @@ export class SimpleMessageListenerContainer<T = Buffer, M = unknown>
     };
   }
 
+  /** Calls `stop`, for `await using`. */
   [Symbol.asyncDispose](): Promise<void> {
     return this.stop();
   }

@@ -1,6 +1,5 @@
-import { InvalidArgumentError, type RocketMQError } from '../remoting/errors';
+import type { RocketMQError } from '../remoting/errors';
 import type { Logger } from '../remoting/logger';
-import type { Rule } from '../remoting/options';
 import type { Feed } from './inbox';
 
 /** What becomes of a delivery: it is done, it comes again, or it is a dead letter. */
@@ -65,13 +64,4 @@ export interface MessageSource<M = unknown> {
   readonly reader: MessageReader<M>;
   /** For the container's use. */
   open(host: SourceHost<M>): SourceSession;
-}
-
-/** An option that takes one value or an array of them. Repeats are dropped. */
-export function listOf<T>(rule: Rule<T>): Rule<readonly T[]> {
-  return (value, name) => {
-    const items: unknown[] = Array.isArray(value) ? value : [value];
-    if (items.length === 0) throw new InvalidArgumentError(`${name} must not be empty.`);
-    return [...new Set(items.map((item) => rule(item, name)))];
-  };
 }

@@ -26,6 +26,17 @@ const defaultLogger: Logger = {
   error: (fields, message) => (standardError ??= load()).error(fields, message),
 };
 
-/** The `logger` option: pino at `warn` on standard error unless the user gives one. */
-export const loggerRule: Rule<Logger> = (value, name) =>
-  value === undefined ? defaultLogger : implementing<Logger>('debug', 'info', 'warn', 'error')(value, name);
+/** The `logger` option: pino at `warn` on standard error unless the user gives one. What it gives never throws. */
+export const loggerRule: Rule<Logger> = (value, name) => {
+  const given =
+    value === undefined ? defaultLogger : implementing<Logger>('debug', 'info', 'warn', 'error')(value, name);
+  // A logger that throws must not leave a message unsettled, or crash the process from the background.
+  const guard = (level: keyof Logger) => (fields: object, message: string) => {
+    try {
+      given[level](fields, message);
+    } catch {
+      // There is nowhere left to say so.
+    }
+  };
+  return { debug: guard('debug'), info: guard('info'), warn: guard('warn'), error: guard('error') };
+};

@@ -98,6 +98,23 @@ export function oneOf<const T extends string>(choices: readonly T[]): Rule<T> {
     refuse(name, `one of ${choices.join(', ')}`, value);
 }
 
+/** A copy of an array or Set whose items all pass `rule`. */
+export function listOf<T>(rule: Rule<T>): Rule<T[]> {
+  return (value, name) =>
+    typeof value === 'object' && value !== null && Symbol.iterator in value
+      ? Array.from(value as Iterable<unknown>, (item, index) => rule(item, `${name}[${index}]`))
+      : refuse(name, 'an array or a Set', value);
+}
+
+/** An option that takes one value or an array of them. Repeats are dropped. */
+export function oneOrMore<T>(rule: Rule<T>): Rule<readonly T[]> {
+  return (value, name) => {
+    const items: unknown[] = Array.isArray(value) ? value : [value];
+    if (items.length === 0) throw new InvalidArgumentError(`${name} must not be empty.`);
+    return [...new Set(items.map((item) => rule(item, name)))];
+  };
+}
+
 /** A function; its signature is taken on trust. */
 export function callback<T extends (...args: never[]) => unknown>(): Rule<T> {
   return (value, name) => (typeof value === 'function' ? (value as T) : refuse(name, 'a function', value));

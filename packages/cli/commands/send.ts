@@ -11,6 +11,8 @@ import { type Line, readLines } from '../lines';
 import { parseTime } from '../times';
 
 const MAX_BODY_BYTES = producerRules.maxMessageSize.fallback;
+/** Nothing but opening brackets, or those and a quoted name on a line that breaks off. */
+const OPENS_JSON = /^\s*[[{][\s[{]*(".*[,[{]\s*)?$/;
 
 type Bodies = AsyncIterable<readonly Body[]> | Iterable<readonly Body[]>;
 type Body = Line | { readonly number?: undefined; readonly text: string | Buffer };
@@ -68,6 +70,9 @@ function readProperties(pairs: readonly string[]): Record<string, string> {
     if (at < 1) throw new InvalidArgumentError(`--property ${quote(pair)} is not NAME=VALUE.`);
     return [pair.slice(0, at).trim(), pair.slice(at + 1)] as const;
   });
+  const [twice] = entries.find(([name], index) => entries.findIndex(([other]) => other === name) < index) ?? [];
+  if (twice !== undefined)
+    throw new InvalidArgumentError(`--property ${quote(twice)} is given twice, and takes one value.`);
   return Object.fromEntries(entries);
 }
 
@@ -93,7 +98,7 @@ async function* refuseFragments(groups: AsyncIterable<Line[]>, namedJson: boolea
   let first: Line | undefined;
   for await (const group of groups) {
     first ??= group[0];
-    const bad = group.find((line) => (namedJson ? !isJson(line.text) : line === first && /^[\s[{]+$/.test(line.text)));
+    const bad = group.find((line) => (namedJson ? !isJson(line.text) : line === first && OPENS_JSON.test(line.text)));
     if (bad) {
       const advice = "To send one document, add --whole. To send an array's items, pipe it through jq -c '.[]'.";
       throw new InvalidArgumentError(`Line ${bad.number} is not a whole JSON value: ${quote(bad.text, 60)}. ${advice}`);

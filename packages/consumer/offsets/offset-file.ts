@@ -1,8 +1,7 @@
 /** The format of `LocalFileOffsetStore`'s files. Every later release must open version 1. */
 import { queueRule } from '../../protocol/names';
 import { messageOf, quote, RocketMQError } from '../../remoting/errors';
-import { integer, refuse } from '../../remoting/options';
-import { listOf } from '../rebalance/argument-rules';
+import { integer, listOf, refuse } from '../../remoting/options';
 import type { QueueOffset } from './offset-store';
 
 const VERSION = 1;

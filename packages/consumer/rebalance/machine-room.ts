@@ -1,8 +1,7 @@
 import { compareText, type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { quote } from '../../remoting/errors';
-import { implementing, refuse, text } from '../../remoting/options';
+import { implementing, listOf, refuse, text } from '../../remoting/options';
 import type { AllocateMessageQueueStrategy } from './allocate-strategy';
-import { listOf } from './argument-rules';
 
 /** `room@name`. Java's split drops empty parts at the end. */
 const BROKER_IN_ROOM = /^([^@]*)@[^@]+@*$/;

@@ -1,7 +1,7 @@
 /** The built-in strategies. Each gives what the Java class of its name gives, so a group can mix both clients. */
 import type { MessageQueue } from '../../protocol/message-queue';
 import { queueRule } from '../../protocol/names';
-import { listOf } from './argument-rules';
+import { listOf } from '../../remoting/options';
 import type { AllocateMessageQueueStrategy } from './allocate-strategy';
 
 export type { AllocateMessageQueueStrategy } from './allocate-strategy';

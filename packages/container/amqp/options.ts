@@ -4,6 +4,7 @@ import { InvalidArgumentError } from '../../remoting/errors';
 import {
   callback,
   duration,
+  oneOrMore,
   optional,
   readOptions,
   refuse,
@@ -13,10 +14,10 @@ import {
   text,
   withDefault,
 } from '../../remoting/options';
-import { listOf } from '../source';
 
 /** amqplib's message, and the queue it came from. */
 export interface AmqpMessage extends ConsumeMessage {
+  /** The queue it came from. */
   readonly queue: string;
 }
 
@@ -60,8 +61,8 @@ export const shortString: Rule<string> = (value, name) =>
   Buffer.byteLength(text(value, name)) <= 255 ? (value as string) : refuse(name, 'at most 255 bytes long', value);
 
 const rules = {
-  url: listOf(url),
-  queues: listOf(shortString),
+  url: oneOrMore(url),
+  queues: oneOrMore(shortString),
   declare: optional(callback<(channel: Channel) => unknown>()),
   consumerTagStrategy: optional(callback<(queue: string) => string>()),
   requeueDelayMs: withDefault(duration(10), 1000),

@@ -1,5 +1,5 @@
 import { MessageSelector } from 'rocketmq-remoting';
-import { RequestCode, ResponseCode, until, useCluster } from '../../../scripts/scenario';
+import { RequestCode, until, useCluster } from '../../../scripts/scenario';
 import { sleep } from '../../remoting/time';
 import { bodiesOf, collect, newAdmin, numbered, startConsumer } from '../producer.fixture';
 
@@ -16,6 +16,19 @@ describe('createTopic', () => {
     await expect(admin.createTopic(topic, { queues: 1 })).rejects.toThrow(/would hide the messages/);
     await expect(admin.createTopic(topic, { cluster: 'other' })).rejects.toThrow(/one of "DefaultCluster"/);
     expect(await cluster.queues(topic)).toHaveLength(6);
+  });
+
+  test.each([
+    [4, 9],
+    [0, 2],
+  ])('neither opens nor shrinks a topic of permission %i when asked for %i queues', async (perm, queues) => {
+    const [topic, faults] = [await cluster.createTopic({ queues: 8 }), await cluster.faults()];
+    faults.intercept(RequestCode.GET_ROUTEINFO_BY_TOPIC, async ({ forward, reply }) => {
+      const route = await forward();
+      reply({ ...route, body: Buffer.from(String(route.body).replace(/"perm":\d+/, `"perm":${perm}`)) });
+    });
+    await expect(newAdmin(faults).createTopic(topic, { queues })).rejects.toThrow(/closed to reading or writing/);
+    expect(await cluster.queues(topic)).toHaveLength(8);
   });
 });
 
@@ -234,9 +247,10 @@ describe('read', () => {
     const read = async (selector) => bodiesOf(await collect(await newAdmin(cluster).read(topic, { selector })));
     expect(await read('Aa')).toEqual(['Aa']);
     expect(await read(MessageSelector.bySql('n > 0'))).toEqual(['BB', 'c']);
-    await expect(read(MessageSelector.bySql('n >'))).rejects.toMatchObject({
-      responseCode: ResponseCode.SUBSCRIPTION_PARSE_FAILED,
-    });
+    // A broker would take the second, and match nothing with it.
+    for (const sql of ['n >', "n LIKE '1%'"]) {
+      await expect(read(MessageSelector.bySql(sql))).rejects.toMatchObject({ code: 'SELECTOR_REFUSED' });
+    }
   });
 
   test('gives a body that cannot be inflated as it is stored, with a warning', async () => {

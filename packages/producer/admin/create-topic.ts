@@ -40,7 +40,13 @@ export async function createTopic(context: AdminContext, topic: string, options:
       const problem = `${quote(topic)} has ${present} queues on ${quote(brokerName)}`;
       throw new InvalidArgumentError(`${problem}. Going down to ${queues} would hide the messages in the rest.`);
     }
-    return exists && (queues ?? present) === present ? [] : { brokerName, exists, count: queues ?? DEFAULT_QUEUES };
+    if (exists && (queues ?? present) === present) return [];
+    // The request sets the permission too, and the route hides the queues that it closes.
+    if (exists && countsOn(route, brokerName).includes(0)) {
+      const problem = `${quote(topic)} is closed to reading or writing on ${quote(brokerName)}`;
+      throw new InvalidArgumentError(`${problem}, and changing its queues would open it. Use mqadmin updateTopic.`);
+    }
+    return { brokerName, exists, count: queues ?? DEFAULT_QUEUES };
   });
   await fanOut(changes, ({ brokerName, exists, count }) =>
     caller.call(brokerName, Requests.createTopic, {
@@ -63,8 +69,13 @@ export async function createTopic(context: AdminContext, topic: string, options:
 }
 
 function countOn(route: TopicRoute | undefined, brokerName: string): number {
+  return Math.max(...countsOn(route, brokerName));
+}
+
+/** How many queues can be read there, and how many written. */
+function countsOn(route: TopicRoute | undefined, brokerName: string): number[] {
   const lists = [route?.readQueues ?? [], route?.writeQueues ?? []];
-  return Math.max(...lists.map((list) => list.filter((queue) => queue.brokerName === brokerName).length));
+  return lists.map((list) => list.filter((queue) => queue.brokerName === brokerName).length);
 }
 
 function inCluster(masters: readonly BrokerData[], cluster: string | undefined): readonly BrokerData[] {

@@ -1,10 +1,11 @@
 import { setMaxListeners } from 'node:events';
 import { clearInterval, setInterval } from '../../remoting/timers';
 import { fanOut } from '../../client/fan-out';
+import { checkSql } from '../../client/sql-check';
 import type { MessageExt } from '../../protocol/message-ext';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import type { RecordSet } from '../../protocol/record-set';
-import { type MessageSelector, type SelectorInput, toSelector, toSubscriptionData } from '../../protocol/selector';
+import { type MessageSelector, type SelectorInput, toSelector } from '../../protocol/selector';
 import { InvalidArgumentError, quote } from '../../remoting/errors';
 import {
   abortSignal,
@@ -65,14 +66,8 @@ export async function readTopic(
   const queues = (await readQueuesOf(outer, topic)).filter(wanted);
   if (queues.length === 0) throw new InvalidArgumentError(`No queue of ${quote(topic)} is among those asked for.`);
   if (selector.type === 'SQL92') {
-    // On a pull, a condition that does not compile matches everything.
-    const [owner, data] = [
-      { consumerGroup: readerGroup, clientId: instance.clientId },
-      toSubscriptionData(topic, selector, wallClock()),
-    ];
-    await fanOut(new Set(queues.map((queue) => queue.brokerName)), (name) =>
-      instance.groups.checkSubscription(name, owner, data),
-    );
+    const brokerNames = [...new Set(queues.map((queue) => queue.brokerName))];
+    await checkSql(instance, { consumerGroup: readerGroup, topic, selector, brokerNames });
   }
 
   const ended = new AbortController();
