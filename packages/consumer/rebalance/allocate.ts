@@ -1,7 +1,14 @@
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
-import type { Namespace } from '../../protocol/names';
+import { type Namespace, retryTopicOf } from '../../protocol/names';
 import { toRocketMQError } from '../../remoting/errors';
-import type { AllocateMessageQueueStrategy } from './strategies';
+import {
+  AllocateMessageQueueAveragely,
+  AllocateMessageQueueByConfig,
+  AllocateMessageQueueByMachineRoom,
+  type AllocateMessageQueueStrategy,
+} from './strategies';
+
+const evenly = new AllocateMessageQueueAveragely();
 
 export interface AllocationRequest {
   readonly strategy: AllocateMessageQueueStrategy;
@@ -25,9 +32,10 @@ export function allocate({
 }: AllocationRequest): MessageQueue[] {
   // Strategies see names as Java members see them, since some hash the topic.
   const wireQueues = queues.map((queue) => namespace.wrapQueue(queue));
+  const chosen = queues[0]?.topic === retryTopicOf(consumerGroup) ? forRetries(strategy) : strategy;
   const shareOf = (id: string, ids: readonly string[]): string[] => {
     try {
-      const share = strategy.allocate(namespace.wrap(consumerGroup), id, [...wireQueues], [...ids]);
+      const share = chosen.allocate(namespace.wrap(consumerGroup), id, [...wireQueues], [...ids]);
       return share.map((queue) => queueKey(namespace.wrapQueue(queue)));
     } catch (error) {
       throw toRocketMQError(error, 'ALLOCATION_FAILED', 'allocateMessageQueueStrategy failed');
@@ -44,4 +52,22 @@ export function allocate({
     for (const key of ghosts.flatMap((id) => shareOf(id, aliased))) if (!taken.has(key)) mine.add(key);
   }
   return queues.filter((queue) => mine.has(queueKey(namespace.wrapQueue(queue))));
+}
+
+/** Two strategies can leave queues to nobody. A retry may be stored on any broker, so each retry queue needs an owner. */
+function forRetries(strategy: AllocateMessageQueueStrategy): AllocateMessageQueueStrategy {
+  // A member knows only its own list, so it cannot tell which retry queues the others have listed.
+  if (strategy instanceof AllocateMessageQueueByConfig) return evenly;
+  if (!(strategy instanceof AllocateMessageQueueByMachineRoom)) return strategy;
+  return {
+    name: strategy.name,
+    allocate(group, clientId, queues, clientIds) {
+      const inRooms = new Set(strategy.allocate(group, clientId, queues, [clientId]));
+      const outside = queues.filter((queue) => !inRooms.has(queue));
+      return [
+        ...strategy.allocate(group, clientId, queues, clientIds),
+        ...evenly.allocate(group, clientId, outside, clientIds),
+      ];
+    },
+  };
 }
