@@ -1,4 +1,5 @@
 import { type EventEmitter, setMaxListeners } from 'node:events';
+import { types } from 'node:util';
 import { type MQClientInstance, namespaceOf } from '../client/mq-client-instance';
 import { MQClientManager } from '../client/mq-client-manager';
 import { requireState, type ServiceState } from '../client/service-state';
@@ -282,12 +283,21 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
     reader: QueueReader,
   ): ProcessQueueHost {
     const filters = this.#filters;
+    const complain = (error: unknown): void =>
+      health.warn('filter hook', describeThrown(error), 'A filter hook threw, so the message is delivered.');
     const passes = (message: MessageExt): boolean => {
       try {
-        // Only a clear "no" drops a message.
-        return filters.every((filter) => (filter(message) as unknown) !== false);
+        return filters.every((filter) => {
+          const verdict: unknown = filter(message);
+          if (types.isPromise(verdict)) {
+            verdict.catch(complain);
+            health.warn('async filter hook', {}, 'A filter hook returned a promise, so the message is delivered.');
+          }
+          // Only a clear "no" drops a message.
+          return verdict !== false;
+        });
       } catch (error) {
-        health.warn('filter hook', describeThrown(error), 'A filter hook threw, so the message is delivered.');
+        complain(error);
         return true;
       }
     };
@@ -315,7 +325,9 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
       } catch (error) {
         parts.closing.throwIfAborted();
         // One dropped connection does not mean that the cluster is down.
-        const again = waitForCluster ? isRetriable(error) : error instanceof ConnectionError && attempt < START_ATTEMPTS;
+        const again = waitForCluster
+          ? isRetriable(error)
+          : error instanceof ConnectionError && attempt < START_ATTEMPTS;
         if (!again) throw error;
         const outage = rebalance.brokerNames().size > 0 ? 'BROKER_UNREACHABLE' : 'NAMESRV_UNREACHABLE';
         if (waitForCluster) parts.health.raise('start', '', asOutage(outage, error));

@@ -132,7 +132,7 @@ export function asOutage(code: 'BROKER_UNREACHABLE' | 'NAMESRV_UNREACHABLE', thr
 /** What may be logged of an error from the user's code: its type and place. Its message often quotes the body. */
 export function describeThrown(thrown: unknown): object {
   const { name, code, stack, message } = (thrown ?? {}) as Partial<NodeJS.ErrnoException>;
-  const trace = typeof stack === 'string' ? stack.replace(String(message), '') : '';
+  const trace = typeof stack === 'string' ? stack.replace(typeof message === 'string' ? message : '', '') : '';
   const frames = trace.split('\n').filter((line) => line.startsWith('    at '));
   return {
     errorType: name ?? typeof thrown,

@@ -5,7 +5,7 @@ import type { ProcessQueue } from './process-queue';
 /** One pull reply in a `ProcessQueue`. Its messages together stand for the offsets from `from` up to `to`. */
 export class Batch extends RecordSet {
   readonly owner: ProcessQueue;
-  readonly to: number;
+  to: number;
   from = 0;
   /** The index of the next record to hand out. */
   next = 0;
@@ -28,6 +28,14 @@ export class Batch extends RecordSet {
 
   get bytes(): number {
     return this.reader.bytes.length;
+  }
+
+  /** Gives up the records that have not been handed out, and says how many they were. */
+  cutUntaken(): number {
+    this.to = this.offsetAt(this.next);
+    const { length } = this.positions.splice(this.next);
+    this.unreleased -= length;
+    return length;
   }
 
   /** The start of the range that the record at `index` stands for. */

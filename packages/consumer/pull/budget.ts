@@ -67,6 +67,10 @@ export class Budget {
     this.#active += Number(account.bytes + bytes > 0) - Number(account.bytes > 0);
     account.bytes += bytes;
     this.#used += bytes;
+    if (bytes >= 0 || this.#inflaters.size === 0) return;
+    const waiting = this.#inflaters;
+    this.#inflaters = new Set();
+    for (const retry of waiting) retry();
   }
 
   /** Gives waiting accounts their turn while there is room. */
@@ -75,8 +79,10 @@ export class Budget {
     this.#scheduled = true;
     // Later, so that no pull loop is entered while it is in the middle of freeing or reserving.
     soon(() => {
-      for (const [account, bytes] of [...this.#line]) {
-        if (!this.fits(bytes)) break;
+      // An account that joins the line again meanwhile waits for the next round.
+      let turns = this.#line.size;
+      for (const [account, bytes] of this.#line) {
+        if (turns-- === 0 || !this.fits(bytes)) break;
         this.#line.delete(account);
         this.#serving = account;
         account.onTurn();
@@ -90,7 +96,7 @@ export class Budget {
     if (this.#line.delete(account)) this.serveLine();
   }
 
-  /** Whether another body may be inflated now. If not, `retry` is called when one has been freed. */
+  /** Whether another body may be inflated now. If not, `retry` is called when bytes have been freed. */
   mayInflate(retry: () => void): boolean {
     if (this.#inflated === 0 || this.#used < this.#limit) return true;
     this.#inflaters.add(retry);
@@ -99,11 +105,7 @@ export class Budget {
 
   /** As `charge`, for inflated bodies. */
   chargeInflated(account: Account, bytes: number): void {
-    this.charge(account, bytes);
     this.#inflated += bytes;
-    if (bytes >= 0 || this.#inflaters.size === 0) return;
-    const waiting = this.#inflaters;
-    this.#inflaters = new Set();
-    for (const retry of waiting) retry();
+    this.charge(account, bytes);
   }
 }

@@ -14,7 +14,7 @@ import type { QueueGate } from './queue-gate';
 export interface ProcessQueueHost {
   readonly budget: Budget;
   readonly maxMessageBytes: number;
-  /** How many messages may finish behind an unfinished one before the queue waits for it. */
+  /** How many messages may have finished behind an unfinished one, or be parked, before the queue waits. */
   readonly maxSpan: number;
   /** Whether a message gets past the filter hooks. It must not throw. */
   readonly wants: (message: MessageExt) => boolean;
@@ -36,7 +36,7 @@ export class ProcessQueue {
   readonly queue: MessageQueue;
   readonly key: string;
   readonly gate: QueueGate;
-  /** Shared with the pull loop, which sets `onTurn`. It is also called when this queue frees bytes. */
+  /** Shared with the pull loop, which sets `onTurn`. It is also called when this queue frees bytes or runs empty. */
   readonly account: Account = { bytes: 0, onTurn: () => undefined };
   readonly tally = new Tally();
   /** Messages buffered and not yet taken. */
@@ -56,6 +56,7 @@ export class ProcessQueue {
   readonly #pins: number[] = [];
   #takenEnd: number;
   #spanFull = false;
+  #parked = 0;
   #heldBytes = 0;
   #inflatedBytes = 0;
 
@@ -131,7 +132,7 @@ export class ProcessQueue {
       const compressed = (sysFlag & MessageFlag.COMPRESSED) !== 0;
       if (compressed && !this.#canInflate(sysFlag)) break;
       if (++batch.next === batch.positions.length) this.#batches.shift();
-      this.waiting--;
+      if (--this.waiting === 0) this.account.onTurn();
       this.#takenEnd = batch.endOf(index);
       const message = compressed ? this.#inflate(batch, index) : new MessageExt(batch, index);
       if (!message) continue;
@@ -146,6 +147,14 @@ export class ProcessQueue {
     if (this.stopped) return;
     const after = this.#returned.findLastIndex((other) => other.queueOffset < message.queueOffset);
     this.#returned.splice(after + 1, 0, message);
+  }
+
+  /** Counts a failed message towards the span until `work` has dealt with it, so that failures cannot pile up. */
+  async park(work: Promise<void>): Promise<void> {
+    this.#parked++;
+    await work;
+    this.#parked--;
+    if (this.#spanFull && !this.#isSpanFull()) this.wake();
   }
 
   /** `finish` and `release` together. */
@@ -181,7 +190,10 @@ export class ProcessQueue {
     this.account.onTurn();
   }
 
-  /** Drops untouched replies, newest first, until at most `keepBytes` are held. True if the cursor moved back. */
+  /**
+   * Drops untouched replies, newest first, until at most `keepBytes` are held. To keep nothing, it also drops the rest
+   * of a reply that was begun. True if the cursor moved back.
+   */
   shed(keepBytes: number): boolean {
     const cursor = this.cursor;
     for (let batch; this.#heldBytes > keepBytes && (batch = this.#batches.at(-1)) && batch.next === 0;) {
@@ -192,6 +204,12 @@ export class ProcessQueue {
       this.#tracker.rewind(batch.from);
       this.#charge(-batch.bytes);
     }
+    const begun = keepBytes === 0 && this.#batches.pop();
+    if (begun) {
+      this.waiting -= begun.cutUntaken();
+      this.#tracker.rewind(begun.to);
+      if (begun.unreleased === 0) this.#charge(-begun.bytes);
+    }
     return this.cursor !== cursor;
   }
 
@@ -200,7 +218,7 @@ export class ProcessQueue {
     if (this.stopped) return;
     this.stopped = true;
     this.shed(0);
-    this.#batches.length = this.#returned.length = this.waiting = 0;
+    this.#returned.length = 0;
     this.#stopping.abort();
   }
 
@@ -214,7 +232,7 @@ export class ProcessQueue {
 
   #isSpanFull(): boolean {
     const behindPin = this.#pins.length > 0 ? this.#takenEnd - (this.#pins[0] ?? 0) : 0;
-    return (this.#spanFull = Math.max(this.#tracker.finishedAhead, behindPin) >= this.#host.maxSpan);
+    return (this.#spanFull = Math.max(this.#tracker.finishedAhead + this.#parked, behindPin) >= this.#host.maxSpan);
   }
 
   #canInflate(sysFlag: number): boolean {

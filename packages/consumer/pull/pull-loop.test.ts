@@ -173,3 +173,66 @@ test('inflated bodies are charged, so one reply of small records cannot fill mem
   expect(queue.take().queueOffset).toBe(4);
   queue.abort();
 });
+
+/** Answers every pull, ticks, and consumes `busy` for a while. */
+async function runBeside({ budget, pending, queues }, busy) {
+  for (let turn = 0; turn < 300; turn++, await nextTurn()) {
+    for (const pull of answerable(pending)) answer(takeOut(pending, pull));
+    if (budget.starved) for (const { loop } of queues) loop.shed(budget.share);
+    for (let message; (message = busy.take());) busy.complete(message);
+  }
+}
+
+test.each([
+  ['in the middle of a reply', true],
+  ['with a pull in flight', false],
+])('a queue paused %s leaves its room to others, and later goes on where it was', async (_, begun) => {
+  const setup = rig([logOf(40, 20 * KIB), logOf(40, 20 * KIB)], { limit: 512 * KIB });
+  const [{ queue: paused, loop }, { queue: busy }] = setup.queues;
+  if (begun) {
+    answer(setup.pending.shift());
+    await nextTurn();
+    paused.complete(paused.take());
+  }
+  paused.gate.paused = true;
+  loop.shed(0);
+  await runBeside(setup, busy);
+  expect([paused.committable, busy.committable]).toEqual([Number(begun), 40]);
+
+  paused.gate.paused = false;
+  loop.pump();
+  const complete = jest.spyOn(paused, 'complete');
+  await runBeside(setup, paused);
+  expect(complete.mock.calls.map(([message]) => message.queueOffset)).toEqual([...Array(40).keys()].slice(+begun));
+  expect([paused.committable, setup.budget.used]).toEqual([40, 0]);
+});
+
+test('one unfinished message does not stop the pulls of a queue with a low threshold', async () => {
+  const setup = rig([logOf(200)], { threshold: 10 });
+  const [{ queue }] = setup.queues;
+  answer(setup.pending.shift());
+  await nextTurn();
+  queue.take();
+  await runBeside(setup, queue);
+  expect([queue.committable, queue.takenEnd]).toEqual([0, 200]);
+});
+
+test('a queue whose messages never finish takes no more than its share and one reply', async () => {
+  const { budget, pending, queues } = rig([logOf(400, 20 * KIB)], { limit: 4096 * KIB });
+  const [{ queue, loop }] = queues;
+  for (let turn = 0; turn < 100; turn++, await nextTurn()) {
+    for (const pull of answerable(pending)) answer(takeOut(pending, pull));
+    while (queue.take());
+    loop.pump();
+  }
+  expect(budget.used).toBeLessThanOrEqual(budget.share + 256 * KIB);
+});
+
+test('a queue that waits to inflate is woken by any room that is freed', () => {
+  const [budget, account, retry] = [new Budget(100), { bytes: 0 }, jest.fn()];
+  budget.chargeInflated(account, 40);
+  budget.charge(account, 70);
+  expect(budget.mayInflate(retry)).toBe(false);
+  budget.charge(account, -70);
+  expect(retry).toHaveBeenCalledTimes(1);
+});

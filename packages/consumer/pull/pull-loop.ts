@@ -91,8 +91,9 @@ export class PullLoop {
     this.#queue.stopping.addEventListener('abort', () => this.#dropPlan());
   }
 
-  /** Gives back what the queue holds beyond `keepBytes`. It is pulled again when there is room. */
-  shed(keepBytes: number): void {
+  /** Gives back what the queue holds beyond `share`, or all if it is paused. It is pulled again when there is room. */
+  shed(share: number): void {
+    const keepBytes = this.#queue.gate.paused ? 0 : share;
     if (this.#queue.account.bytes <= keepBytes) return;
     if (this.#queue.shed(keepBytes) || this.#plan.length > 1) this.#dropPlan();
     this.pump();
@@ -142,7 +143,8 @@ export class PullLoop {
     const hold = isHead && this.#informed && stretch.from >= (this.maxOffset ?? 0) && this.#plan.length <= 1;
     // A long poll reserves nothing, as most wait for long and bring little.
     const bytes = hold ? 0 : this.#replyBytes;
-    const starving = isHead && waiting === 0;
+    // Unfinished messages count against the share, or a queue whose messages all fail would take the whole budget.
+    const starving = isHead && waiting === 0 && account.bytes <= budget.share;
     if (!starving && account.bytes + bytes > budget.share) return false;
     if (!hold && !budget.reserve(account, bytes, starving)) return false;
 

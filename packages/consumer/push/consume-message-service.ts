@@ -117,15 +117,15 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
     const { counters } = this.options.health;
     counters.failed++;
     queue.tally.failed++;
-    if (this.isExhausted(message)) return void this.bury(queue, message, 'retries exhausted');
+    if (this.isExhausted(message)) return void queue.park(this.bury(queue, message, 'retries exhausted'));
     counters.retried++;
-    void this.redeliver(queue, message, delayMs);
+    void queue.park(this.redeliver(queue, message, delayMs));
   }
 
   deadLetter(queue: ProcessQueue, message: MessageExt): void {
     this.options.health.counters.failed++;
     queue.tally.failed++;
-    void this.bury(queue, message, 'rejected');
+    void queue.park(this.bury(queue, message, 'rejected'));
   }
 
   protected bury(queue: ProcessQueue, message: MessageExt, reason: DeadLetterReason): Promise<void> {

@@ -13,12 +13,19 @@ import {
 export function withAround(listener: MessageListener, around: AroundConsume): MessageListener {
   return async (messages, context) => {
     let outcome: Promise<unknown> | undefined;
-    await around(messages, () => {
-      outcome = new Promise((resolve) => resolve(listener(messages, context)));
-      // It is awaited below, but perhaps not by the wrapper.
-      outcome.catch(() => undefined);
-      return outcome;
-    });
+    let ended: Promise<unknown> | undefined;
+    try {
+      await around(messages, () => {
+        outcome = new Promise((resolve) => resolve(listener(messages, context)));
+        // The wrapper may not await it.
+        ended = outcome.catch(() => undefined);
+        return outcome;
+      });
+    } catch (error) {
+      // The call lasts as long as the listener runs, or its retry would overlap with it.
+      await ended;
+      throw error;
+    }
     if (!outcome) throw new IllegalStateError('aroundConsume returned without calling next().');
     return outcome;
   };

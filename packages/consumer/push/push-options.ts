@@ -26,7 +26,7 @@ export interface PushConsumerOptions extends ConsumerOptions, TraceOptions {
   readonly maxReconsumeTimes?: number | undefined;
   /** How long a listener may run. Then its signal fires and its messages are retried. */
   readonly consumeTimeoutMs?: number | undefined;
-  /** How many messages of a queue may finish behind an unfinished one. A crash repeats them. */
+  /** How many messages of a queue may finish behind an unfinished one, or wait after failing. A crash repeats them. */
   readonly consumeConcurrentlyMaxSpan?: number | undefined;
   /** The pause before a retry in place, in orderly and broadcast mode. */
   readonly suspendCurrentQueueTimeMs?: number | undefined;
