@@ -270,6 +270,23 @@ describe('waitForIdle', () => {
     await cluster.waitForIdle('g', { topics: 't' });
   });
 
+  test('skips thousands of delayed messages in few moves of the clock, and in order', async () => {
+    const { cluster, client } = await start();
+    const bodies = Array.from({ length: 3000 }, (_, index) => String(index));
+    cluster.publish(
+      bodies.map((body, index) => ({ topic: 't', body, deliverAt: cluster.now() + (index + 1) * 60_000 })),
+    );
+    await client.heartbeat('me');
+    const moves = jest.spyOn(cluster, 'advanceTime');
+    const allDue = until(() => cluster.offsets('g', 't')[0].maxOffset === bodies.length);
+    await Promise.all([
+      cluster.waitForIdle('g', { skipDelays: true }),
+      allDue.then(() => client.commit(bodies.length)),
+    ]);
+    expect(moves.mock.calls.filter(([ms]) => ms > 0).length).toBeLessThan(100);
+    expect(bodiesOf(cluster.messages('t'))).toEqual(bodies);
+  });
+
   test('asks each member of a broadcast group', async () => {
     const { cluster, newClient, publish } = await start();
     publish('a');

@@ -31,12 +31,14 @@ import { FrameServer } from './wire/frame-server';
 const DEFAULT_QUEUES = 4;
 const SWEEP_INTERVAL_MS = 10_000;
 const IDLE_POLL_MS = 5;
+/** Each move of the clock costs a poll, so with this many delayed messages or more it passes several at once. */
+const SKIPPED_ONE_BY_ONE = 8;
 
 /** The options of `waitForIdle`. */
 export interface WaitForIdleOptions {
   /** Real time after which it rejects, saying what is pending. Default 4,000, which is inside Jest's own limit. */
   readonly timeoutMs?: number;
-  /** Also waits for the group's retries and delayed messages, moving the clock to each. Default false. */
+  /** Also waits for the group's retries and delayed messages, moving the clock on. Default false. */
   readonly skipDelays?: boolean;
   /** The topics to look at. Default: all that the group subscribes to, and its retries. */
   readonly topics?: string | readonly string[];
@@ -295,14 +297,14 @@ export class MockCluster extends Faults {
     if (slave?.running) slave.offsets.copyFrom(master.offsets);
   }
 
-  /** Moves the clock to the next delayed message of these topics. False if there is none. */
+  /** Moves the clock to the next delayed message of these topics, or past a share of many. False if there is none. */
   #skipDelays(topics: string[]): boolean {
-    let next = Infinity;
-    for (const { store } of this.#masters) {
-      for (const { topic, dueAt } of store.delayed) if (topics.includes(topic)) next = Math.min(next, dueAt);
-    }
-    if (next < Infinity) this.advanceTime(Math.max(0, Math.ceil(next - this.now())));
-    return next < Infinity;
+    const times = this.#masters
+      .flatMap(({ store }) => [...store.delayed].flatMap(({ topic, dueAt }) => (topics.includes(topic) ? dueAt : [])))
+      .sort((a, b) => a - b);
+    const next = times[Math.floor(times.length / SKIPPED_ONE_BY_ONE)];
+    if (next !== undefined) this.advanceTime(Math.max(0, Math.ceil(next - this.now())));
+    return next !== undefined;
   }
 
   #writableQueues(topic: string): MessageQueue[] {

@@ -103,6 +103,11 @@ export class TrackedDelivery<T, M> implements Delivery<T, M> {
     return this.#feed.stopped || this.#feed.inbox.closed;
   }
 
+  /** Whether the broker has taken it back, or `stop()` has given up on it. */
+  get lost(): boolean {
+    return this.#feed.lost;
+  }
+
   countRetry(): void {
     this.#retries++;
   }

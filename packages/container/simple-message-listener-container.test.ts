@@ -186,3 +186,19 @@ describe('dispatch', () => {
     await eventually(() => expect(source.settled).toEqual(['requeue a', 'requeue b']));
   });
 });
+
+test('a conversion that outlasts stop() reaches no listener', async () => {
+  const [source, converting, converted, late] = [handSource(), gate(), gate(), jest.fn()];
+  const converter = () => {
+    converting.open();
+    return converted;
+  };
+  const container = await startContainer({ source, converter, listener: late, shutdownTimeoutMs: 1 });
+  source.send(['a']);
+  await converting;
+  await container.stop();
+  converted.open();
+  await nextTurn();
+  expect(late).not.toHaveBeenCalled();
+  expect(source.settled).toEqual([]);
+});

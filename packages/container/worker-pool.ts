@@ -162,7 +162,9 @@ export class WorkerPool<T, M> {
   ): Promise<TrackedDelivery<T, M>[]> {
     const good = [];
     for (const delivery of deliveries) if (await (outcomes.get(delivery) ?? true)) good.push(delivery);
-    return good;
+    // A converter can outlast `stop()` or the channel, and those messages are someone else's by now.
+    finish(good.filter(({ lost }) => lost));
+    return good.filter(({ lost }) => !lost);
   }
 
   #convert(delivery: TrackedDelivery<T, M>): boolean | Promise<boolean> {

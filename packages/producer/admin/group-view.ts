@@ -111,7 +111,7 @@ async function askMember(
 function toSubscriptions({ instance }: AdminContext, list: readonly SubscriptionData[]): GroupSubscription[] {
   return list
     .filter(({ topic }) => !isRetryTopic(topic))
-    .map(({ topic, expressionType: type, subString }) => ({
+    .map(({ topic, expressionType: type, subString }): GroupSubscription => ({
       topic: instance.namespace.unwrap(topic),
       // Old clients send no type, and some no expression.
       type: type === 'SQL92' ? type : 'TAG',
