@@ -100,7 +100,10 @@ export class Health {
   /** Logs a warning, unless one of the same `kind` was logged lately. */
   warn(kind: string, fields: object, message: string): void {
     const last = this.#logged.get(kind);
-    if (last && now() - last.at < LOG_GAP_MS) return void last.repeats++;
+    if (last && now() - last.at < LOG_GAP_MS) {
+      last.repeats++;
+      return;
+    }
     this.#logged.set(kind, { at: now(), repeats: 0 });
     this.log('warn', last?.repeats ? { ...fields, repeatsNotLogged: last.repeats } : fields, message);
   }
