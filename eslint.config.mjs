@@ -24,9 +24,15 @@ const forbidImports = (files, folders) => ({
     // A user's fake timers replace the globals; these modules stay real.
     'no-restricted-globals': [
       'error',
-      ...['setTimeout', 'setInterval', 'setImmediate', 'clearTimeout', 'clearInterval', 'clearImmediate', 'queueMicrotask'].map(
-        (name) => ({ name, message: 'Import it from remoting/timers.' }),
-      ),
+      ...[
+        'setTimeout',
+        'setInterval',
+        'setImmediate',
+        'clearTimeout',
+        'clearInterval',
+        'clearImmediate',
+        'queueMicrotask',
+      ].map((name) => ({ name, message: 'Import it from remoting/timers.' })),
       { name: 'performance', message: 'Import it from node:perf_hooks.' },
     ],
   },
@@ -49,6 +55,12 @@ export default defineConfig(
     },
   },
   { files: tests, extends: [tseslint.configs.recommended] },
+  {
+    files: ['**/*.ts'],
+    rules: {
+      '@typescript-eslint/no-unused-vars': ['error', { ignoreUsingDeclarations: true, ignoreRestSiblings: true }],
+    },
+  },
   layers.map((layer, index) =>
     forbidImports(`packages/${layer}/**/*.ts`, [
       ...layers.slice(index + 1),

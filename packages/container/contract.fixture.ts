@@ -1,4 +1,3 @@
-/* eslint @typescript-eslint/no-unused-vars: ['error', { ignoreUsingDeclarations: true }] */
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import path from 'node:path';

@@ -51,11 +51,8 @@ const reader: MessageReader<MessageExt> = {
 
 /** Enough messages in one call of the push consumer that its promise costs each of them little. */
 const MESSAGES_PER_CALL = 16;
-/**
- * Calls beyond what the workers can fill. They prefetch, and leave room for `setConcurrentConsumers`, as the consumer's
- * limit is fixed. With many more, waiting messages outlive the young generation and the processor's cache.
- */
-const SPARE_CALLS = 64;
+/** Calls beyond what the workers can fill, which prefetch. With many more, waiting messages outlive the processor's cache. */
+const SPARE_CALLS = 16;
 /** The longest that a timer can wait. A call's time is mostly spent behind other messages, so it must not run out. */
 const NO_TIMEOUT_MS = 2 ** 31 - 1;
 
@@ -80,7 +77,10 @@ class RocketMQSession implements SourceSession {
   }
 
   async connect(workers: number): Promise<string[]> {
-    if (this.#started) return [];
+    if (this.#started) {
+      this.#consumer?.setConsumeConcurrency(this.#callsFor(workers));
+      return [];
+    }
     try {
       const consumer = (this.#consumer = this.#createConsumer(workers));
       // Asked before joining, as a member with a misspelt topic would change what the broker sends its whole group.
@@ -101,16 +101,14 @@ class RocketMQSession implements SourceSession {
   }
 
   #createConsumer(workers: number): DefaultMQPushConsumer {
-    const { batchSize, prefetchCount, manual, shutdownTimeoutMs, logger } = this.#host;
+    const { batchSize, shutdownTimeoutMs, logger } = this.#host;
     const { consumeOrderly } = this.#options;
     if (consumeOrderly && batchSize > 1) {
       throw new InvalidArgumentError('consumeOrderly opens one delivery of a queue at a time, so it fills no batch.');
     }
-    // On a quiet topic each call brings one message, and there must be enough of them to fill every worker.
-    const calls = workers * (manual ? prefetchCount : batchSize) + SPARE_CALLS;
     const consumer = new DefaultMQPushConsumer({
       ...this.#options,
-      consumeConcurrency: Math.min(calls, 1_000_000),
+      consumeConcurrency: this.#callsFor(workers),
       consumeMessageBatchMaxSize: consumeOrderly ? 1 : MESSAGES_PER_CALL,
       consumeTimeoutMs: NO_TIMEOUT_MS,
       drainTimeoutMs: shutdownTimeoutMs,
@@ -119,6 +117,12 @@ class RocketMQSession implements SourceSession {
     for (const [topic, selector] of this.#topics) consumer.subscribe(topic, selector);
     consumer.registerMessageListener((messages, context) => this.#feedOf(context.stopping).accept(messages, context));
     return consumer.on('fault', (error) => this.#host.noticed(error));
+  }
+
+  /** On a quiet topic each call brings one message, and there must be enough of them to fill every worker. */
+  #callsFor(workers: number): number {
+    const { batchSize, prefetchCount, manual } = this.#host;
+    return Math.min(workers * (manual ? prefetchCount : batchSize) + SPARE_CALLS, 1_000_000);
   }
 
   #feedOf(stopping: AbortSignal): QueueFeed {
@@ -148,7 +152,6 @@ export function rocketMQSource(options: RocketMQSourceOptions): MessageSource<Me
   const advice = { ...pushAdvice, ...containerOwned, topic: 'Write topics.', queues: 'Write topics.' };
   const config = readOptions('rocketMQSource', options, rules, advice);
   checkStartPoint(options, config as unknown as PushConfig);
-  // eslint-disable-next-line @typescript-eslint/no-unused-vars -- the consumer takes the rest as it was given
   const { topics: _, ...consumerOptions } = options;
   const { topics } = config;
   return { queues: [...topics.keys()], reader, open: (host) => new RocketMQSession(consumerOptions, topics, host) };

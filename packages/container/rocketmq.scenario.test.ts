@@ -1,4 +1,3 @@
-/* eslint @typescript-eslint/no-unused-vars: ['error', { ignoreUsingDeclarations: true }] */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { FatalListenerStartupError, rocketMQSource } from '.';
 import { RequestCode, startOwnCluster, useCluster } from '../../scripts/scenario';
@@ -40,6 +39,18 @@ const cluster = useCluster();
 describe('the contract on RocketMQ', () => containerContract((options) => stageOn(cluster, options), cluster.delayMs));
 
 describe('rocketMQSource', () => {
+  test.concurrent('workers added while running all get work, also when messages come one by one', async () => {
+    const { source, publish } = await stageOn(cluster);
+    const done = gate();
+    await using container = await startContainer({ source, listener: () => done });
+    container.setConcurrentConsumers(40);
+    for (let count = 1; count <= 40; count++) {
+      await publish(['a']);
+      await eventually(() => expect(container.status().busyConsumers).toBe(count));
+    }
+    done.open();
+  });
+
   test.concurrent('a topic may have a selector, and a delivery carries its MessageExt', async () => {
     const { sourceOptions, queues } = await stageOn(cluster);
     const seen = [];

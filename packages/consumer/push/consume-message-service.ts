@@ -59,7 +59,12 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
 
   /** False while as many calls as may run at once have been given up on and have still not returned. */
   get responsive(): boolean {
-    return this.#abandoned < this.options.config.consumeConcurrency;
+    return this.#abandoned < this.#lanes.concurrency;
+  }
+
+  setConcurrency(concurrency: number): void {
+    this.#lanes.resize(concurrency);
+    this.#schedule();
   }
 
   /** Whether a message has had all its attempts. */
@@ -102,7 +107,10 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
       health.fault(worker.queue.queue.topic, error);
       this.#interrupt(worker, error);
     }
-    if (this.responsive) return health.clear('listeners');
+    if (this.responsive) {
+      health.clear('listeners');
+      return;
+    }
     const message = `${this.#abandoned} listener calls have ignored their signal and never returned, so no more are made.`;
     health.raise('listeners', '', new RocketMQError('STALLED', message));
   }
@@ -179,7 +187,7 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
   readonly #startWorkers = (): void => {
     this.#scheduled = false;
     this.#slice.begin();
-    while (this.#workers.size < this.options.config.consumeConcurrency) {
+    while (this.#workers.size < this.#lanes.concurrency) {
       const worker = this.#assign(undefined);
       if (!worker) return;
       void this.#work(worker);
@@ -195,20 +203,21 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
       try {
         // A copy, as listeners sort and shift what they are given.
         result = listener(worker.messages.slice() as MessageBatch, worker.call);
-        if (typeof result === 'object' && result !== null) result = await (result as Promise<unknown>);
+        if (typeof result === 'object' && result !== null) result = await Promise.resolve(result);
       } catch (thrown) {
         error = thrown ?? new RocketMQError('LISTENER_FAILED', 'The listener threw nothing.');
       }
       if (worker.abandoned) {
         this.#abandoned--;
-        return this.#schedule();
+        this.#schedule();
+        return;
       }
       // A listener that returns because its signal fired has not done the work.
       if (worker.interrupted) this.fail(worker, worker.call.signal.reason);
       else if (error !== undefined || asksForRetry(result)) this.fail(worker, error);
       else for (const message of ListenerCall.close(worker.call)) this.consumed(worker.queue, message);
       this.#vacate(worker);
-    } while (this.#assign(worker));
+    } while (this.#workers.size <= this.#lanes.concurrency && this.#assign(worker));
     this.#workers.delete(worker);
   }
 
@@ -222,10 +231,16 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
   #assign(worker: Worker | undefined): Worker | undefined {
     const startedAt = now();
     worker?.queue.tally.addCall(startedAt - worker.startedAt);
-    if (this.#slice.isOver(startedAt)) return void this.#schedule();
-    for (let lane; this.responsive && (lane = this.#lanes.next(startedAt)); this.#lanes.unlistLast()) {
+    if (this.#slice.isOver(startedAt)) {
+      this.#schedule();
+      return undefined;
+    }
+    for (let lane; this.responsive && (lane = this.#lanes.next(startedAt));) {
       const messages = this.#takeBatch(lane);
-      if (!messages) continue;
+      if (!messages) {
+        this.#lanes.unlistLast();
+        continue;
+      }
       const { queue } = lane;
       const call = new ListenerCall(queue, this, messages);
       lane.running++;
@@ -246,7 +261,10 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
     const { config, pauses } = this.options;
     const first = queue.take();
     if (!first) return undefined;
-    if (isRetry && pauses.coversTopic(first.topic)) return void queue.putBack(first);
+    if (isRetry && pauses.coversTopic(first.topic)) {
+      queue.putBack(first);
+      return undefined;
+    }
     const messages: MessageBatch = [first];
     for (let next; messages.length < config.consumeMessageBatchMaxSize && (next = queue.take()); messages.push(next)) {
       // The retry queue mixes topics, and a batch holds one.

@@ -46,6 +46,11 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
     if (listener) this.#topicListeners.set(topic, listener);
   }
 
+  setConcurrency(concurrency: number): void {
+    this.requireRunning('change the concurrency');
+    this.#service?.setConcurrency(pushRules.consumeConcurrency(concurrency, 'consumeConcurrency'));
+  }
+
   async sendMessageBack(message: MessageExt, delayLevel: number): Promise<void> {
     const { sendBack } = this.requireRunning('send a message back').parts;
     if (!(message instanceof MessageExt)) refuse('The message', 'one that a consumer received', message);

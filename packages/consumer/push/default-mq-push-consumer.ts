@@ -35,6 +35,11 @@ export class DefaultMQPushConsumer extends Consumer {
     this.#impl.setListener(listener);
   }
 
+  /** Changes `consumeConcurrency` while running. No call is cut short. */
+  setConsumeConcurrency(concurrency: number): void {
+    this.#impl.setConcurrency(concurrency);
+  }
+
   /** Adds a hook that is called before and after each listener call. */
   registerConsumeMessageHook(hook: ConsumeMessageHook): void {
     this.#impl.addHook(hook);

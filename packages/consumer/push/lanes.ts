@@ -11,7 +11,8 @@ export interface Lane {
 
 /** Chooses the queue that a free worker serves next: in turn, and never one that already has more than its share. */
 export class Lanes {
-  readonly #concurrency: number;
+  /** How many calls may run at once. */
+  concurrency: number;
   readonly #serial: boolean;
   readonly #byKey = new Map<string, Lane>();
   /** Lanes that may have messages. */
@@ -20,12 +21,17 @@ export class Lanes {
   #ordinaryLanes = 0;
 
   constructor(concurrency: number, serial: boolean) {
-    this.#concurrency = concurrency;
+    this.concurrency = concurrency;
     this.#serial = serial;
   }
 
   get anyListed(): boolean {
     return this.#listed.length > 0;
+  }
+
+  resize(concurrency: number): void {
+    this.concurrency = concurrency;
+    for (const lane of this.#byKey.values()) this.list(lane);
   }
 
   offer(queue: ProcessQueue): void {
@@ -54,7 +60,7 @@ export class Lanes {
       if (!lane) return undefined;
       if (!lane.queue.gate.isOpen(at) || lane.running >= this.#capOf(lane)) this.unlistLast();
       // A worker is free, so some lane is below an even share, and the loop ends.
-      else if (lane.running * listed.length < this.#concurrency) return lane;
+      else if (lane.running * listed.length < this.concurrency) return lane;
     }
   }
 
@@ -77,6 +83,6 @@ export class Lanes {
   #capOf(lane: Lane): number {
     if (this.#serial) return 1;
     const hasRivals = this.#ordinaryLanes > (lane.isRetry ? 0 : 1);
-    return hasRivals && this.#concurrency > 1 ? this.#concurrency - 1 : this.#concurrency;
+    return hasRivals && this.concurrency > 1 ? this.concurrency - 1 : this.concurrency;
   }
 }
