@@ -321,7 +321,8 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
     for (let attempt = 1; ; attempt++) {
       try {
         await unlessAborted(rebalance.start(), parts.closing);
-        return parts.health.clear('start');
+        parts.health.clear('start');
+        return;
       } catch (error) {
         parts.closing.throwIfAborted();
         // One dropped connection does not mean that the cluster is down.

@@ -114,7 +114,10 @@ export class ProcessQueue {
   /** Adds a reply that covers the cursor up to `nextOffset`. If it is broken, this throws and nothing changes. */
   accept(records: Buffer, nextOffset: number): void {
     const batch = records.length > 0 && new Batch(this, records, this.#source, this.cursor, nextOffset);
-    if (!batch || batch.unreleased === 0) return this.#tracker.skip(nextOffset);
+    if (!batch || batch.unreleased === 0) {
+      this.#tracker.skip(nextOffset);
+      return;
+    }
     batch.from = this.#tracker.open(nextOffset);
     this.#batches.push(batch);
     this.waiting += batch.unreleased;
@@ -165,8 +168,8 @@ export class ProcessQueue {
 
   /** Lets the committed offset pass a message. */
   finish(message: MessageExt): void {
-    if (this.aborted) return;
-    const batch = MessageExt.recordsOf(message) as Batch;
+    const batch = MessageExt.recordsOf(message);
+    if (this.aborted || !(batch instanceof Batch)) return;
     const index = MessageExt.indexOf(message);
     this.#tracker.finish(batch.startOf(index), batch.endOf(index));
     if (this.#spanFull && !this.#isSpanFull()) this.wake();
@@ -181,8 +184,8 @@ export class ProcessQueue {
 
   /** Stops charging for a message. Call it once per message. */
   release(message: MessageExt): void {
-    if (this.aborted) return;
-    const batch = MessageExt.recordsOf(message) as Batch;
+    const batch = MessageExt.recordsOf(message);
+    if (this.aborted || !(batch instanceof Batch)) return;
     const inflated = batch.inflatedBytes?.[MessageExt.indexOf(message)] ?? 0;
     if (inflated > 0) this.#chargeInflated(-inflated);
     if (--batch.unreleased > 0) return;

@@ -170,7 +170,10 @@ export class PullLoop {
   #land(stretch: Stretch, reply: PullResult, sentAt: number): void {
     const { budget, window, stride, onJump } = this.#options;
     // The broker says this to one pull only, so it counts even from a pull that is no longer wanted.
-    if (reply.status === 'RESET') return onJump(reply.nextOffset);
+    if (reply.status === 'RESET') {
+      onJump(reply.nextOffset);
+      return;
+    }
     if (stretch.state === 'dropped') return;
     const { bytes: reserved, from } = stretch;
     const { length } = reply.records;
@@ -185,7 +188,8 @@ export class PullLoop {
 
     if (length > reserved && !budget.fits(length)) {
       this.#want(stretch);
-      return this.pump();
+      this.pump();
+      return;
     }
     stretch.state = 'landed';
     stretch.reply = reply;
@@ -218,7 +222,10 @@ export class PullLoop {
       this.#plan.shift();
       if (reply && reply.status === 'READ' && reply.nextOffset > from) {
         if (to > queue.cursor && !this.#accept(reply)) return;
-        if (this.#plan[0] && this.#plan[0].from > queue.cursor) return this.#dropPlan();
+        if (this.#plan[0] && this.#plan[0].from > queue.cursor) {
+          this.#dropPlan();
+          return;
+        }
       } else if (reply) {
         // Whatever was planned beyond a reply that made no progress rests on a wrong guess.
         this.#dropPlan();
@@ -269,7 +276,10 @@ export class PullLoop {
     if (stretch.state === 'dropped') return;
     const busy = isRefusal(error, ResponseCode.SYSTEM_BUSY, ResponseCode.FLOW_CONTROL);
     if (late || busy) this.#options.window.strained(sentAt, now());
-    if (!(late && hasty)) return this.#fail(error);
+    if (!(late && hasty)) {
+      this.#fail(error);
+      return;
+    }
     this.#retire(stretch);
     stretch.patient = true;
     this.#want(stretch);

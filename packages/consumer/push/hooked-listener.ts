@@ -47,7 +47,7 @@ export function withHooks(
     const view: ConsumeHookContext = { consumerGroup, messageQueue: context.messageQueue, messages: [...messages] };
     notify('consumeMessageBefore', view);
     try {
-      const result: unknown = await listener(messages, context);
+      const result = await listener(messages, context);
       view.success = !asksForRetry(result);
       return result;
     } catch (error) {
@@ -65,7 +65,7 @@ export function withTrace(listener: MessageListener, trace: TraceDispatcher): Me
   return async (messages, context) => {
     const record = trace.consuming([...messages]);
     try {
-      const result: unknown = await listener(messages, context);
+      const result = await listener(messages, context);
       record(context.signal.aborted ? 'TIME_OUT' : asksForRetry(result) ? 'FAILED' : 'SUCCESS');
       return result;
     } catch (error) {
