@@ -3,7 +3,7 @@ import type { HeartbeatBody } from '../protocol/bodies';
 import { ResponseCode } from '../protocol/codes';
 import type { Namespace } from '../protocol/names';
 import { Requests } from '../protocol/requests';
-import { ConnectionError, quote, type RocketMQError, TimeoutError, toRocketMQError } from '../remoting/errors';
+import { ConnectionError, isOutage, quote, type RocketMQError, toRocketMQError } from '../remoting/errors';
 import { Backoff } from '../remoting/time';
 import type { BrokerCaller } from './broker-caller';
 import { SerialTask } from './serial-task';
@@ -156,8 +156,4 @@ export class Heartbeats {
       }));
     return { clientID: clientId, producerDataSet: [], consumerDataSet };
   }
-}
-
-function isOutage(error: RocketMQError | undefined): boolean {
-  return error instanceof ConnectionError || error instanceof TimeoutError;
 }

@@ -1,5 +1,5 @@
 import type { EventEmitter } from 'node:events';
-import { ConnectionError, RocketMQError, TimeoutError, toRocketMQError } from '../remoting/errors';
+import { isOutage, RocketMQError, toRocketMQError } from '../remoting/errors';
 import type { Logger } from '../remoting/logger';
 import { now, wallClock } from '../remoting/time';
 import type { ConsumerEvents } from './events';
@@ -128,7 +128,7 @@ export class Health {
 
 /** Gives a lost connection or a timeout the code of the problem that it amounts to. */
 export function asOutage(code: 'BROKER_UNREACHABLE' | 'NAMESRV_UNREACHABLE', thrown: unknown): unknown {
-  if (!(thrown instanceof ConnectionError || thrown instanceof TimeoutError)) return thrown;
+  if (!isOutage(thrown)) return thrown;
   return new RocketMQError(code, thrown.message, { cause: thrown, retriable: true });
 }
 

@@ -13,7 +13,8 @@ export class Pauses {
   set(paused: boolean, targets: TopicsOrQueues | undefined): void {
     if (targets === undefined) {
       this.#all = paused;
-      return this.#overrides.clear();
+      this.#overrides.clear();
+      return;
     }
     const keys = [targets]
       .flat()

@@ -58,7 +58,7 @@ export class RunningConsumer implements GroupMember {
   }
 
   brokerLost(brokerName: string, error: RocketMQError): void {
-    this.rebalance.brokerLost(brokerName);
+    this.rebalance.brokerLost(brokerName, error);
     this.brokerFault(brokerName, error);
   }
 

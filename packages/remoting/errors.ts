@@ -87,6 +87,11 @@ export function isRetriable(thrown: unknown): boolean {
   return thrown instanceof RocketMQError && thrown.retriable;
 }
 
+/** Whether `thrown` says that a server could not be reached or did not answer, as against a refusal. */
+export function isOutage(thrown: unknown): thrown is ConnectionError | TimeoutError {
+  return thrown instanceof ConnectionError || thrown instanceof TimeoutError;
+}
+
 /** Passes this package's errors through, and wraps anything else under `code`. */
 export function toRocketMQError(thrown: unknown, code = 'UNEXPECTED', context = 'Unexpected failure'): RocketMQError {
   if (thrown instanceof RocketMQError) return thrown;

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { pipeline } from 'node:stream';
 import { MockCluster } from 'rocketmq-remoting/testing';
-import { startOwnCluster, until, useCluster } from '../../../scripts/scenario';
+import { RequestCode, startOwnCluster, until, useCluster } from '../../../scripts/scenario';
 import { splitAddress } from '../../remoting/address';
 import { stage } from '../push/push.fixture';
 import { bodies, delivered, problemsOf, range, sharedEvenly } from './group.fixture';
@@ -82,5 +82,41 @@ test.concurrent(
     await idle();
     name.close();
     expect(delivered(member)).toEqual(range(0, 3));
+  },
+);
+
+test.concurrent.each([false, true])(
+  'a queue that changes owner while its broker has crashed repeats nothing (orderly: %s)',
+  async (consumeOrderly) => {
+    const { topic, group, start, idle } = await stage(shared, bodies(0, 40), { queues: 1, brokers: 2 });
+    const [firstFaults, secondFaults] = [await shared.faults(), await shared.faults()];
+    // Ids sort by instance name, so the joiner's share is the queue of broker-b.
+    const first = await start(undefined, { consumeOrderly, instanceName: 'a', namesrvAddr: firstFaults.namesrvAddr });
+    await idle();
+    await until(() => first.status().queues.every((queue) => queue.committedOffset === queue.consumedOffset));
+
+    // What a crash does: connections, locks and recent commits are gone.
+    const queue = (await shared.queues(topic))[1];
+    for (const faults of [firstFaults, secondFaults]) await faults.refuseConnections('broker-b');
+    firstFaults.cutConnections('broker-b');
+    await until(() => problemsOf(first).includes('BROKER_UNREACHABLE'));
+    await shared.commit(group, queue, 5);
+    const lock = { consumerGroup: consumeOrderly ? group : `%RETRY%${group}`, clientId: first.status().clientId };
+    await shared.call(
+      'broker-b',
+      RequestCode.UNLOCK_BATCH_MQ,
+      {},
+      Buffer.from(JSON.stringify({ ...lock, mqSet: [queue] })),
+    );
+
+    const second = await start(undefined, { consumeOrderly, instanceName: 'b', namesrvAddr: secondFaults.namesrvAddr });
+    const stateAt = (member) =>
+      member.status().queues.find((each) => each.topic === topic && each.brokerName === 'broker-b')?.state;
+    await until(() => stateAt(second) === 'acquiring' && stateAt(first) !== 'consuming');
+    await Promise.all([secondFaults.heal(), firstFaults.heal()]);
+    await shared.publish(topic, bodies(40, 50));
+    await idle();
+    await sharedEvenly([first, second], topic, 2);
+    expect(delivered(first, second)).toEqual(range(0, 50));
   },
 );

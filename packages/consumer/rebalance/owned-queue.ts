@@ -2,7 +2,7 @@ import { isRefusal } from '../../client/errors';
 import { ResponseCode } from '../../protocol/codes';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import type { MessageSelector } from '../../protocol/selector';
-import { ConnectionError, messageOf, RocketMQError } from '../../remoting/errors';
+import { ConnectionError, isOutage, messageOf, RocketMQError } from '../../remoting/errors';
 import { Backoff, now, unlessAborted, within } from '../../remoting/time';
 import type { ConsumerParts } from '../consumer-parts';
 import { QueueCommitter } from '../offsets/queue-committer';
@@ -162,16 +162,14 @@ export class OwnedQueue {
   }
 
   #newLease(): QueueLease {
-    const { config, health, traits, instance } = this.#parts;
-    const { brokerName } = this.queue;
+    const { config, health, traits } = this.#parts;
     return new QueueLease({
       queue: this.queue,
       health,
       strict: traits.orderly,
       patienceMs: config.drainTimeoutMs + HANDOVER_SLACK_MS,
       isAlone: this.#options.isAlone,
-      hasSlave: () =>
-        ![undefined, instance.routes.knownMaster(brokerName)].includes(instance.heartbeats.joinedAddress(brokerName)),
+      hasSlave: () => this.#hasSlave(),
       onSecured: () => void (this.#run ? this.#extendLease() : this.#open()),
       onDelayed: () => this.#onAttempted(),
       onLost: () => this.#lose(),
@@ -320,18 +318,22 @@ export class OwnedQueue {
   }
 
   async #commitLast(): Promise<void> {
-    const { config, health } = this.#parts;
+    const { config, health, closing } = this.#parts;
     const backoff = new Backoff(50, 500);
     const deadline = now() + config.requestTimeoutMs;
-    const settled = (): boolean =>
-      [undefined, this.#committer.stored].includes(this.#target()) && !this.#committer.busy;
-    // With the broker down and nothing new to tell it, there is nothing to wait for.
-    while (!this.#ended && !(settled() && !(this.#committer.doubtful && this.#isTrusted(now())))) {
+    // While its broker is down nobody can consume the queue, and only we can mend an offset that a crash has set back.
+    const mayOutwaitBroker = (): boolean => this.#lease !== undefined && !closing.aborted && !this.#hasSlave();
+    const unsaved = (): boolean =>
+      ![undefined, this.#committer.stored].includes(this.#target()) ||
+      this.#committer.busy ||
+      (this.#committer.doubtful && (this.#isTrusted(now()) || mayOutwaitBroker()));
+    while (!this.#ended && unsaved()) {
       try {
         await this.#committer.commit();
         return;
       } catch (cause) {
-        if (now() < deadline && !this.hopeless) await backoff.wait();
+        if (isOutage(cause)) this.#failed('offset', cause);
+        if (!this.hopeless && (now() < deadline || (isOutage(cause) && mayOutwaitBroker()))) await backoff.wait();
         else {
           const message = `The last offset of ${this.key} could not be stored, so recent messages will repeat. ${messageOf(cause)}`;
           health.fault(this.queue.brokerName, new RocketMQError('COMMIT_FAILED', message, { cause, retriable: true }));
@@ -339,6 +341,13 @@ export class OwnedQueue {
         }
       }
     }
+  }
+
+  /** Whether a slave stands in for the queue's master. */
+  #hasSlave(): boolean {
+    const { routes, heartbeats } = this.#parts.instance;
+    const { brokerName } = this.queue;
+    return ![undefined, routes.knownMaster(brokerName)].includes(heartbeats.joinedAddress(brokerName));
   }
 
   async #unlock(): Promise<void> {

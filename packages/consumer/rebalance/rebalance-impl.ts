@@ -104,7 +104,8 @@ export class RebalanceImpl {
     await refreshed;
   }
 
-  brokerLost(brokerName: string): void {
+  brokerLost(brokerName: string, error: RocketMQError): void {
+    this.#locksOn(brokerName).brokerLost(error);
     this.#membership.brokerLost(brokerName);
     this.#routes.brokerLost(brokerName);
     for (const owned of this.owned.values()) if (owned.queue.brokerName === brokerName) owned.brokerLost();
@@ -112,7 +113,7 @@ export class RebalanceImpl {
 
   brokerJoined(brokerName: string): void {
     this.#membership.brokerJoined(brokerName);
-    void this.#locks.get(brokerName)?.renewAll();
+    this.#locks.get(brokerName)?.brokerJoined();
     this.#roundDueAt = 0;
   }
 

@@ -3,7 +3,7 @@ import { fanOut } from '../../client/fan-out';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { isRetryTopic } from '../../protocol/names';
 import { MessageSelector, splitTags } from '../../protocol/selector';
-import { ConnectionError, quote, RocketMQError, TimeoutError, TlsError } from '../../remoting/errors';
+import { isOutage, quote, RocketMQError, TlsError } from '../../remoting/errors';
 import { sleep } from '../../remoting/time';
 import { type AdminContext, listMasters, readQueuesOf } from './admin-context';
 import { deadLetterQueues, findWaiting } from './dead-letters';
@@ -94,7 +94,7 @@ async function findReachable(context: AdminContext, group: string, findings: Fin
       await groups.connections(brokerName, group);
       return [brokerName];
     } catch (error) {
-      if (error instanceof ConnectionError || error instanceof TimeoutError || error instanceof TlsError) {
+      if (isOutage(error) || error instanceof TlsError) {
         const what = `The broker ${quote(brokerName)} advertises ${quote(routes.master(brokerName))}, which cannot be reached from here.`;
         const advice =
           'Clients connect to that address whatever namesrvAddr is. If the broker is up, set its brokerIP1 to one they can reach.';
