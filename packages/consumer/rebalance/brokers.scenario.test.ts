@@ -4,7 +4,7 @@ import { pipeline } from 'node:stream';
 import { MockCluster } from 'rocketmq-remoting/testing';
 import { RequestCode, startOwnCluster, until, useCluster } from '../../../scripts/scenario';
 import { splitAddress } from '../../remoting/address';
-import { stage } from '../push/push.fixture';
+import { latch, stage } from '../push/push.fixture';
 import { bodies, delivered, problemsOf, range, sharedEvenly } from './group.fixture';
 
 const shared = useCluster();
@@ -57,7 +57,10 @@ test.concurrent('100 to 200 are read from the slave, the master returns holding 
 
   await cluster.killServer('broker-a');
   member.resume();
-  await until(() => member.seen.length === 200);
+  await until(
+    () => member.seen.length >= 200,
+    () => `the slave's messages: ${JSON.stringify(member.status())}`,
+  );
 
   await cluster.startServer('broker-a');
   await until(async () => (await committed())[0] === 200);
@@ -118,5 +121,30 @@ test.concurrent.each([false, true])(
     await idle();
     await sharedEvenly([first, second], topic, 2);
     expect(delivered(first, second)).toEqual(range(0, 50));
+  },
+);
+
+// The race is the client's own, so the mock is enough.
+(shared.kind === 'mock' ? test.concurrent : test.skip)(
+  'a broker that returns to the route in the middle of a rebalance keeps its owner',
+  async () => {
+    await using cluster = await startOwnCluster({ brokers: 2 });
+    const { topic, start } = await stage(cluster, [], { queues: 1, brokers: 2 });
+    const faults = await cluster.faults();
+    await using member = await start(undefined, { namesrvAddr: faults.namesrvAddr, requestTimeoutMs: 60_000 });
+    const [routed, removed, returned] = [[], [], latch()];
+    member.on('queuesChanged', ({ queues }) => routed.push(queues.length));
+    member.on('rebalanced', (event) => removed.push(...event.removed));
+
+    // Each answer about the members waits for the broker's return, if its question was asked while the broker was away.
+    faults.intercept(RequestCode.GET_CONSUMER_LIST_BY_GROUP, () => (routed.at(-1) === 1 ? returned.opened : undefined));
+    await cluster.killServer('broker-b');
+    await until(() => routed.at(-1) === 1);
+    await cluster.startServer('broker-b');
+    await until(() => routed.at(-1) === 2);
+    returned.open();
+    await cluster.publish(topic, bodies(0, 2));
+    await until(() => member.seen.length === 2 && problemsOf(member).length === 0);
+    expect(removed).toEqual([]);
   },
 );

@@ -1,3 +1,4 @@
+import type { TopicRoute } from '../../client/routes';
 import { SerialTask } from '../../client/serial-task';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { retryTopicOf } from '../../protocol/names';
@@ -183,10 +184,12 @@ export class RebalanceImpl {
     const { health, subscriptions, closing, instance } = this.#parts;
     try {
       const selector = subscriptions.selectorOf(topic);
-      const share = selector ? await this.#shareOf(topic) : [];
+      // One route serves the whole decision: a newer one may arrive meanwhile, and then has a round of its own.
+      const route = this.#routes.get(topic);
+      const share = selector ? await this.#shareOf(topic, route) : [];
       health.clear(`rebalance ${topic}`);
       if (share && !closing.aborted && selector === subscriptions.selectorOf(topic))
-        this.#apply(topic, share, selector);
+        this.#apply(topic, share, route?.brokerNames ?? [], selector);
     } catch (error) {
       if (closing.aborted) return;
       const subject = this.#routes.get(topic)?.brokerNames[0] ?? topic;
@@ -198,10 +201,9 @@ export class RebalanceImpl {
   }
 
   /** Undefined when that cannot be told at present, in which case nothing changes. */
-  async #shareOf(topic: string): Promise<readonly MessageQueue[] | undefined> {
+  async #shareOf(topic: string, route: TopicRoute | undefined): Promise<readonly MessageQueue[] | undefined> {
     const { config, instance, subscriptions, startOffsets } = this.#parts;
     if (!this.#routes.has(topic)) return undefined;
-    const route = this.#routes.get(topic);
     await this.#selectors.check(topic, route);
     await startOffsets.settle(topic, route?.readQueues ?? [], !subscriptions.assigned);
     if (subscriptions.assigned) return subscriptions.assigned.filter((queue) => queue.topic === topic);
@@ -212,9 +214,13 @@ export class RebalanceImpl {
     return clientIds && allocate({ strategy, namespace, consumerGroup, clientId, queues: route.readQueues, clientIds });
   }
 
-  #apply(topic: string, share: readonly MessageQueue[], selector: MessageSelector | undefined): void {
+  #apply(
+    topic: string,
+    share: readonly MessageQueue[],
+    routed: readonly string[],
+    selector: MessageSelector | undefined,
+  ): void {
     const wanted = new Map(share.map((queue) => [queueKey(queue), queue]));
-    const routed = this.#routes.get(topic)?.brokerNames ?? [];
     for (const owned of this.owned.values()) {
       if (owned.queue.topic !== topic || owned.releasing) continue;
       // A restarting broker leaves the route. Letting go then would lose the last commit, and so repeat messages.
