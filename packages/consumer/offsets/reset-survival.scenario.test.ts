@@ -28,7 +28,7 @@ async function caughtUp(options = {}) {
     return (await cluster.request('broker-a', RequestCode.PULL_MESSAGE, { ...fields, ...rest })).remark;
   };
   const replayed = async (...members) => {
-    await until(() => delivered(member, ...members).includes(0), 'the reset to be obeyed');
+    await until(() => delivered(member, ...members).length >= 15, 'the replay');
     await until(async () => (await staged.committed())[0] === 10);
     expect(delivered(member, ...members)).toEqual([...range(0, 10), ...range(5, 10)].sort((a, b) => a - b));
   };

@@ -54,6 +54,9 @@ test.concurrent('100 to 200 are read from the slave, the master returns holding 
   await idle();
   member.pause();
   await cluster.publish(topic, bodies(100, 200));
+  // At its default of one replica in sync, a 5.x master answers a send without waiting for its slave.
+  const onSlave = () => cluster.call('broker-a-slave', RequestCode.GET_MAX_OFFSET, { topic, queueId: 0 });
+  await until(async () => (await onSlave()).ext.offset === '200');
 
   await cluster.killServer('broker-a');
   member.resume();
