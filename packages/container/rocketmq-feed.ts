@@ -1,5 +1,6 @@
 import { setImmediate } from '../remoting/timers';
 import type { ConsumeContext } from '../consumer/push/listener';
+import { Roster } from '../consumer/roster';
 import type { MessageExt } from '../protocol/message-ext';
 import type { Feed } from './inbox';
 import type { Parcel, Settlement } from './source';
@@ -72,8 +73,7 @@ class OpenCall implements Parcel<MessageExt> {
 /** Passes the calls of one ownership of one queue to the container, and ends them when the queue is left. */
 export class QueueFeed {
   readonly orderly: boolean;
-  /** Not a Set, whose outgrown tables keep ended calls and their messages from being collected young. */
-  readonly #calls: OpenCall[] = [];
+  readonly #calls = new Roster<OpenCall>();
   readonly #feed: Feed<MessageExt>;
   #unreported: OpenCall[] = [];
 
@@ -87,15 +87,13 @@ export class QueueFeed {
   accept(messages: readonly MessageExt[], context: ConsumeContext): Promise<void> {
     return new Promise((resolve) => {
       const call = new OpenCall(messages, context, this, resolve);
-      call.slot = this.#calls.push(call) - 1;
+      this.#calls.add(call);
       this.#feed.push(call);
     });
   }
 
   remove(call: OpenCall): void {
-    const last = this.#calls.pop() as OpenCall;
-    if (last !== call) this.#calls[(last.slot = call.slot)] = last;
-    call.slot = -1;
+    this.#calls.delete(call);
   }
 
   reportSoon(call: OpenCall): void {
@@ -110,7 +108,7 @@ export class QueueFeed {
   #leave(): void {
     this.#feed.stop();
     // A call is only ever aborted after `stopping`, so the hot path never has to make its signal.
-    for (const call of this.#calls) {
+    for (const call of this.#calls.list()) {
       call.context.signal.addEventListener('abort', () => {
         this.#feed.lose();
         call.release(0);

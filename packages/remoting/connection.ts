@@ -38,9 +38,11 @@ interface Pending {
   sentAt: number;
   dueAt: number;
   graced: boolean;
-  readonly resolve: (reply: Command) => void;
-  readonly reject: (error: RocketMQError) => void;
+  resolve: (reply: Command) => void;
+  reject: (error: RocketMQError) => void;
 }
+
+const ignore = (): void => undefined;
 
 /** One socket that carries many requests at once. It is never reopened. */
 export class Connection {
@@ -171,7 +173,11 @@ export class Connection {
       this.#answered = true;
       this.#options.onAnswered();
     }
-    this.#pending.get(command.opaque)?.resolve(command);
+    const pending = this.#pending.get(command.opaque);
+    if (!pending) return;
+    pending.resolve(command);
+    // A busy Map's outgrown tables linger until a full collection, and through these would keep every reply alive.
+    pending.resolve = pending.reject = ignore;
     this.#forget(command.opaque);
   }
 

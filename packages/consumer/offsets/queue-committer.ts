@@ -6,7 +6,7 @@ import { RemoteBrokerOffsetStore } from './remote-broker-offset-store';
 
 /** Outlasts any pull that a broker may still hold for a closed connection, a Java member's too. */
 const WATCH_MS = 25_000;
-const WATCH_INTERVAL_MS = 3000;
+const WATCH_INTERVAL_MS = 6000;
 /** A broker saves offsets every 5 s and a slave copies them every 10 s, so a crash cannot undo older commits. */
 const DURABLE_AFTER_MS = 15_000;
 /** How long after a queue is taken a write may still land from a Java predecessor, or from a peer storing start offsets. */

@@ -6,6 +6,7 @@ import { describeThrown, type Health } from '../health';
 import type { Pauses } from '../pauses';
 import type { ProcessQueue } from '../pull/process-queue';
 import type { QueueReader } from '../queue-reader';
+import { Roster } from '../roster';
 import type { DeadLetterReason, SendBack } from '../send-back';
 import { TimeSlice } from '../time-slice';
 import { type Lane, Lanes } from './lanes';
@@ -24,6 +25,7 @@ export interface ConsumeServiceOptions {
 
 /** Runs one listener call after another for as long as there is work, so a message costs no task of its own. */
 export interface Worker {
+  slot: number;
   lane: Lane;
   queue: ProcessQueue;
   messages: MessageBatch;
@@ -40,7 +42,7 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
   protected readonly options: ConsumeServiceOptions;
   readonly #lanes: Lanes;
   readonly #maxRetries: number;
-  readonly #workers = new Set<Worker>();
+  readonly #workers = new Roster<Worker>();
   readonly #slice = new TimeSlice();
   #abandoned = 0;
   #scheduled = false;
@@ -90,7 +92,7 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
   }
 
   aborted(queue: ProcessQueue): void {
-    for (const worker of [...this.#workers]) {
+    for (const worker of this.#workers.list()) {
       if (worker.queue !== queue) continue;
       ListenerCall.close(worker.call);
       this.#interrupt(worker, new RocketMQError('CONSUME_ABORTED', `${queue.key} was given up or moved.`));
@@ -100,7 +102,7 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
   tick(at: number): void {
     const { config, health } = this.options;
     this.#lanes.sweep();
-    for (const worker of [...this.#workers]) {
+    for (const worker of this.#workers.list()) {
       if (worker.interrupted || at - worker.startedAt < config.consumeTimeoutMs) continue;
       const message = `A listener of ${worker.queue.key} ran for over consumeTimeoutMs (${config.consumeTimeoutMs} ms).`;
       const error = new RocketMQError('CONSUME_TIMEOUT', message, { retriable: true });
@@ -245,7 +247,7 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
       const call = new ListenerCall(queue, this, messages);
       lane.running++;
       queue.gate.enter();
-      if (!worker) return { lane, queue, messages, call, startedAt, interrupted: false, abandoned: false };
+      if (!worker) return { slot: -1, lane, queue, messages, call, startedAt, interrupted: false, abandoned: false };
       worker.lane = lane;
       worker.queue = queue;
       worker.messages = messages;

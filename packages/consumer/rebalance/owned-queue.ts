@@ -39,6 +39,8 @@ export class OwnedQueue {
   readonly selector: MessageSelector;
   /** Resolves when the queue is being consumed, or its first attempt has been put off. */
   readonly attempted: Promise<void>;
+  /** True from when the queue is being left. */
+  releasing = false;
   readonly #parts: ConsumerParts;
   readonly #options: OwnedQueueOptions;
   readonly #gate = new QueueGate(() => this.#run?.queue.wake());
@@ -80,10 +82,6 @@ export class OwnedQueue {
   /** The messages of the present run; undefined until the lock and the offset have been had. */
   get processQueue(): ProcessQueue | undefined {
     return this.#run?.queue;
-  }
-
-  get releasing(): boolean {
-    return this.#leaving.signal.aborted;
   }
 
   /** By `now()`: when a pull was last answered. */
@@ -234,6 +232,11 @@ export class OwnedQueue {
     loop.pump();
   }
 
+  #leave(): void {
+    this.releasing = true;
+    this.#leaving.abort();
+  }
+
   #abortRun(): void {
     if (!this.#run || this.#run.queue.aborted) return;
     this.#run.queue.abort();
@@ -287,7 +290,7 @@ export class OwnedQueue {
 
   async #release(): Promise<void> {
     const { config, reader } = this.#parts;
-    this.#leaving.abort();
+    this.#leave();
     if (this.#run && !this.#ended) {
       this.#run.queue.stop();
       const drained = await within(config.drainTimeoutMs, reader.drain(this.#run.queue));
@@ -359,7 +362,7 @@ export class OwnedQueue {
   #lose(): void {
     const { health, reader } = this.#parts;
     const message = `Another member took ${this.key} while this one was out of touch. Recent messages may repeat.`;
-    this.#leaving.abort();
+    this.#leave();
     this.#abortRun();
     if (this.#run) reader.lost(this.queue);
     this.#end();
