@@ -38,6 +38,7 @@ export class RebalanceImpl {
   #roundDueAt = Infinity;
   #refreshedAt = now();
   #peekedAt = now();
+  #queuesTickedAt = 0;
   #refreshing = 0;
 
   constructor(parts: ConsumerParts) {
@@ -122,7 +123,10 @@ export class RebalanceImpl {
     // Commits are spaced further apart the more there are, and stay within a second.
     const onBroker = this.#parts.store instanceof RemoteBrokerOffsetStore;
     const commitIntervalMs = onBroker ? Math.min(600, 50 + 2 * this.owned.size) : 400;
-    for (const owned of this.owned.values()) owned.tick(at, commitIntervalMs);
+    if (at - this.#queuesTickedAt >= commitIntervalMs / 3) {
+      this.#queuesTickedAt = at;
+      for (const owned of this.owned.values()) owned.tick(at, commitIntervalMs);
+    }
     for (const locks of this.#locks.values()) locks.tick(at);
     if (!this.#started || this.#parts.closing.aborted) return;
 
