@@ -96,6 +96,7 @@ describe('tail', () => {
     expect(await tail('--from', String(Date.now() + 1000))).toEqual([]);
     expect(await tail('--offset', '2')).toEqual(['2', '3']);
     expect(await tail('--tags', 't1')).toEqual(['1', '3']);
+    expect(await tail('--tag=t1')).toEqual(['1', '3']);
     expect(await tail('--queue', 'broker-a:1')).toEqual(['other']);
     expect(await tail('--queue', '0', '--count', '2')).toEqual(['0', '1']);
   });

@@ -91,6 +91,10 @@ function parse(line: readonly string[], command: Command): { flags: Invocation['
   for (const token of parseArgs({ ...configOf(line, known), strict: false, tokens: true }).tokens) {
     if (token.kind !== 'option') continue;
     const { name, rawName } = token;
+    if (!Object.hasOwn(known, name) && Object.hasOwn(known, `${name}s`)) {
+      // People write --tag for --tags.
+      return parse(line.with(token.index, `${rawName}s${token.inlineValue ? `=${token.value}` : ''}`), command);
+    }
     if (!Object.hasOwn(known, name)) {
       const hint = /secret|access|password|token/i.test(name)
         ? CREDENTIALS_HINT

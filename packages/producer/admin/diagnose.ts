@@ -109,7 +109,8 @@ async function findReachable(context: AdminContext, group: string, findings: Fin
 
 function checkMembers({ group, members, subscriptions }: GroupView, topic: string | undefined): Finding[] {
   if (members.length === 0) {
-    const advice = "Start one, or check that it has this group's name, these name servers and the same namespace.";
+    const advice =
+      "Start one, or check that it has this group's name, these name servers and the same namespace. One whose topics do not exist yet has no broker to connect to.";
     return [problem('NO_MEMBERS', `No consumer of ${quote(group)} is connected. ${advice}`)];
   }
   const findings: Finding[] = [];
