@@ -246,6 +246,7 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
       budget: host.budget,
       pullSize: traits.pullSize,
     });
+    puller.expect(1, traits.takeSize);
     const local =
       config.offsetStore ?? (config.messageModel === 'BROADCASTING' ? new LocalFileOffsetStore() : undefined);
     const store = local ? new CheckedOffsetStore(local) : new RemoteBrokerOffsetStore(instance.queues, consumerGroup);

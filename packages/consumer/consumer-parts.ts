@@ -18,6 +18,8 @@ export interface ConsumerTraits {
   readonly autoCommit: boolean;
   /** The most messages to ask for in one pull. */
   readonly pullSize: number;
+  /** The most messages that one listener call or poll takes by default. */
+  readonly takeSize: number;
   readonly maxSpan: number;
 }
 

@@ -80,9 +80,7 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
   poll(options: number | PollOptions | undefined): Promise<MessageExt[]> {
     const service = this.service();
     const request = readPollRequest(options, this.config);
-    const puller = this.running?.parts.puller;
-    if (puller && request.minMessages > puller.threshold) {
-      puller.threshold = request.minMessages;
+    if (this.running?.parts.puller.expect(request.minMessages, request.maxMessages)) {
       for (const owned of this.#owned()) owned.applyPause();
     }
     return service.poll(request);
@@ -146,12 +144,13 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
     return config;
   }
 
-  protected prepare({ autoCommit, consumeMaxSpan }: LitePullConfig): ConsumerTraits {
+  protected prepare({ autoCommit, consumeMaxSpan, pullBatchSize }: LitePullConfig): ConsumerTraits {
     return {
       consumeType: 'CONSUME_ACTIVELY',
       orderly: false,
       autoCommit,
       pullSize: PULL_SIZE,
+      takeSize: pullBatchSize,
       maxSpan: consumeMaxSpan,
     };
   }

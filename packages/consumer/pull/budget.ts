@@ -33,6 +33,11 @@ export class Budget {
     return this.#used;
   }
 
+  /** How many queues hold bytes. */
+  get holders(): number {
+    return this.#active;
+  }
+
   /** What one queue may hold. It leaves a share free for a queue that holds nothing yet. */
   get share(): number {
     return this.#pullLimit / (this.#active + 1);

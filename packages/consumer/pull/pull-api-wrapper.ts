@@ -29,15 +29,25 @@ export type PullHandlers = Pick<PullLoopOptions, 'onJump' | 'onExpired' | 'onUna
 
 /** Connects a consumer's pull loops to its brokers, and holds what they share. */
 export class PullAPIWrapper {
-  /** How many messages may wait per queue. A poll that wants more raises it. */
-  threshold: number;
+  /** How many messages may wait per queue. */
+  #threshold: number;
+  /** The most messages that are taken out at once. */
+  #demand = 0;
   readonly #options: PullerOptions;
   /** By address, since the brokers behind a proxy share one connection. */
   readonly #windows = new Map<string, PullWindow>();
 
   constructor(options: PullerOptions) {
     this.#options = options;
-    this.threshold = options.config.pullThresholdForQueue;
+    this.#threshold = options.config.pullThresholdForQueue;
+  }
+
+  /** Notes that up to `most` messages are taken at once, and perhaps no fewer than `least`. True if that is news. */
+  expect(least: number, most: number): boolean {
+    if (least <= this.#threshold && most <= this.#demand) return false;
+    this.#threshold = Math.max(this.#threshold, least);
+    this.#demand = Math.max(this.#demand, most);
+    return true;
   }
 
   createLoop(queue: ProcessQueue, selector: MessageSelector, handlers: PullHandlers): PullLoop {
@@ -53,7 +63,8 @@ export class PullAPIWrapper {
       budget,
       window,
       stride: new Stride(pullSize, selector.expression !== '*'),
-      threshold: () => this.threshold,
+      // A round trip's worth is enough. More would only fall out of the processor's cache while it waits.
+      threshold: () => Math.min(this.#threshold, 2 * this.#demand + window.messages / Math.max(1, budget.holders)),
       pull: ({ offset, maxMessages, holdMs, brokerId, timeoutMs }) =>
         instance.queues.pull({
           consumerGroup,

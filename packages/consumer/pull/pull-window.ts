@@ -5,6 +5,7 @@ const SIZE_PER_MS = 24;
 /** Replies this much later than the fastest are queueing somewhere, in front of heartbeats and commits. */
 const QUEUEING_MS = 100;
 const MIN_TIMEOUT_MS = 300;
+const USUAL_REPLY_MESSAGES = 32;
 
 /** How many pulls a consumer keeps in flight to one broker. It grows with the round trip and shrinks under strain. */
 export class PullWindow {
@@ -20,6 +21,11 @@ export class PullWindow {
   /** How many one queue may have in flight. */
   get depth(): number {
     return Math.max(1, this.#size / Math.max(1, this.users));
+  }
+
+  /** About how many messages a full window brings. */
+  get messages(): number {
+    return this.#size * USUAL_REPLY_MESSAGES;
   }
 
   /** How long to wait for a pull among several, which is simply sent again if it is late. */

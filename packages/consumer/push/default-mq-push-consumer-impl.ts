@@ -80,6 +80,7 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
       orderly: config.consumeOrderly,
       autoCommit: true,
       pullSize: config.pullBatchSize,
+      takeSize: config.consumeMessageBatchMaxSize,
       maxSpan: config.consumeConcurrentlyMaxSpan,
     };
   }
