@@ -55,7 +55,9 @@ export function sampleMatrix(seed: number, size: number): CaseSet {
     const filter = bodyBytes <= 16 << 10 ? selector : NOTHING;
     const work = { ...face[1], ...listener[1], ...filter[1] };
     const queues = Math.ceil(point.allQueues / topics);
-    const count = Math.ceil(3 * guessRate(work, bodyBytes, queues * topics, roundTripMs));
+    // A sparse filter must leave enough matches that they do not all come in the first few replies.
+    const least = filter[0].endsWith(' 1%') ? Math.min(400_000, 2 ** 30 / bodyBytes) : 0;
+    const count = Math.max(least, Math.ceil(3 * guessRate(work, bodyBytes, queues * topics, roundTripMs)));
     const shape = `${topics} x ${queues} queues`;
     const parts = [
       face[0],
