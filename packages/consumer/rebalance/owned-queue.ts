@@ -113,8 +113,13 @@ export class OwnedQueue {
     this.#gate.paused = this.#parts.pauses.covers(this.queue);
     // A paused queue gives its room to the others.
     if (this.#gate.paused) this.#run?.loop.shed(0);
-    this.#run?.loop.pump();
+    this.pullMore();
     this.#run?.queue.wake();
+  }
+
+  /** Sends whatever pulls there is now room for. */
+  pullMore(): void {
+    this.#run?.loop.pump();
   }
 
   /** Stores the offset of what has finished. */
