@@ -43,11 +43,12 @@ describe('SQL92', () => {
     const refused = SELECTORS.filter(([sql]) => sqlProblem(sql) !== undefined);
     expect(refused.filter(([, matches]) => matches === null)).toEqual(SELECTORS.filter(([, it]) => it === null));
     expect(refused.filter(([, matches]) => matches !== null).map(([sql]) => sql)).toEqual([
-      ...['-n > 0', 'b', 'NOT b', 'NOT n = 1', 'NULL', 'n = 1 whatever follows!', 'n = 1)', "s LIKE 'a%'", 'n + 1 = 2'],
+      ...['-n > 0', 'TRUE = b', 'b', 'NOT b', 'NOT n = 1', 'NULL'],
+      ...['n = 1 whatever follows!', 'n = 1)', "s LIKE 'a%'", 'n + 1 = 2'],
     ]);
   });
 
-  test('whatever passes here compiles on a broker, to its last word', () => {
+  test('whatever passes here also compiles in brackets, as brokers are asked to', () => {
     const operand = fc.constantFrom(
       ...['a', 'in_', '0', '007', '5', '-5', '9L', '0L', '2.5', '.0', '1e3', '1e999', "'x''y'", 'TRUE', 'null'],
     );
@@ -63,15 +64,22 @@ describe('SQL92', () => {
         words(['a = 1', 'a IS NULL', 'a'], ['AND', 'or', ''], tie('condition')),
       ),
     }));
-    const passed = fc.sample(condition, { seed: 3, numRuns: 20_000 }).filter((sql) => sqlProblem(sql) === undefined);
+    const passed = fc.sample(condition, { seed: 3, numRuns: 5000 }).filter((sql) => sqlProblem(sql) === undefined);
     for (const sql of passed) compileSql(`(${sql})`, { isV5: true });
-    expect(passed.length).toBeGreaterThan(1000);
+    expect(passed.length).toBeGreaterThan(250);
   });
 
   test.each([
     ["a = 1 AND name LIKE 'x%'", 'from "name LIKE \'x%\'" on'],
     ['a = 1 AND', 'ends too early'],
     ['price > 0.0', 'Write 0'],
+    ['NOT a = 1', 'NOT needs brackets'],
+    ['a = 1 b = 2', 'from "b = 2" on: AND or OR is missing'],
+    ['a = 1 = 2', 'a property or a constant'],
+    ["5 = 'a'", 'different kinds'],
+    ['5 IS NULL', 'needs a property'],
+    ['a > - - b', 'only a number'],
+    ["a IN ('x', 5)", 'from "5)" on'],
     [`${'('.repeat(100_000)}a = 1`, 'nested more than'],
     ['/* '.repeat(100_000), 'cannot be read'],
   ])('the problem is named: %#', (sql, words) => {

@@ -2,17 +2,18 @@ import fc from 'fast-check';
 import { SELECTORS, SUBJECTS } from './cases.fixture';
 import { compileSql } from './compile';
 
+const REFUSAL = /^It (ends too early|cannot be read from)/;
 const compile = (source) => compileSql(source, { isV5: true });
 
 test.each(SELECTORS)('%j matches %j', (source, expected) => {
-  if (expected === null) return expect(() => compile(source)).toThrow(/is invalid near character \d+/);
+  if (expected === null) return expect(() => compile(source)).toThrow(REFUSAL);
   const matches = compile(source);
   expect(SUBJECTS.flatMap((properties, index) => (matches(properties) ? index : [])).join('')).toBe(expected);
 });
 
 test('4.9 has no text operators, so their names are free', () => {
   expect(compileSql('contains = 1', { isV5: false })({ contains: '1' })).toBe(true);
-  expect(() => compile('contains = 1')).toThrow('is invalid');
+  expect(() => compile('contains = 1')).toThrow(REFUSAL);
 });
 
 test('deep nesting is refused, and a long flat selector works', () => {
@@ -32,7 +33,7 @@ test('any run of tokens either compiles or is refused with its position', () => 
     } catch (error) {
       outcome = error.message;
     }
-    expect(outcome).toMatch(/^boolean$|is invalid near character/);
+    if (outcome !== 'boolean') expect(outcome).toMatch(REFUSAL);
   });
   fc.assert(property, { seed: 1, numRuns: 2000 });
 });

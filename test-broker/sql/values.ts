@@ -1,9 +1,8 @@
-/** Properties are text. A bigint is a whole number, a number is a double, and null is SQL's unknown. */
-export type Value = string | bigint | number | boolean | null;
-type Known = Exclude<Value, null>;
+import { LONG_LIMIT, type SqlValue } from '../../packages/protocol/sql-syntax';
+
+type Known = Exclude<SqlValue, null>;
 
 const INT_LIMIT = 2n ** 31n;
-export const LONG_LIMIT = 2n ** 63n;
 const DOUBLE = /^[+-]?(?:NaN|Infinity|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?[fFdD]?)$/;
 
 /** Throws if the text is not a number. */

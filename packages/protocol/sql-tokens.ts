@@ -1,4 +1,4 @@
-import { InvalidArgumentError, quote } from '../../packages/remoting/errors';
+import { InvalidArgumentError, quote } from '../remoting/errors';
 
 const KEYWORDS = /^(?:NOT|AND|OR|BETWEEN|IN|TRUE|FALSE|NULL|IS)$/;
 /** Plain names to 4.9. */
@@ -17,6 +17,7 @@ interface Token {
   /** Keywords are symbols, in upper case. */
   readonly kind: keyof typeof PATTERNS | 'end';
   readonly text: string;
+  readonly at: number;
 }
 
 /** Reads an SQL92 selector token by token. Like the broker, it looks at no more text than it is asked for. */
@@ -31,10 +32,14 @@ export class Tokens {
     this.#hasTextOperators = hasTextOperators;
   }
 
+  /** Where the next token starts. */
+  get position(): number {
+    return this.#peek().at;
+  }
+
   /** Takes the next token if it is one of these symbols. */
-  accept<T extends string>(...symbols: T[]): T | undefined {
-    const { kind, text } = (this.#next ??= this.#scan());
-    return kind === 'symbol' && symbols.includes(text as T) ? (this.take(kind) as T) : undefined;
+  accept<T extends string>(...symbols: readonly T[]): T | undefined {
+    return symbols.includes(this.#peek().text as T) ? (this.take('symbol') as T | undefined) : undefined;
   }
 
   expect(symbol: string): void {
@@ -43,28 +48,35 @@ export class Tokens {
 
   /** Takes the next token if it is of this kind. */
   take(wanted: Token['kind']): string | undefined {
-    const { kind, text } = (this.#next ??= this.#scan());
+    const { kind, text } = this.#peek();
     if (kind !== wanted) return undefined;
     this.#next = undefined;
     return text;
   }
 
-  fail(problem: string): never {
-    const at = this.#at - (this.#next?.text.length ?? 0) + 1;
-    throw new InvalidArgumentError(`The selector ${quote(this.#source)} is invalid near character ${at}: ${problem}.`);
+  /** Throws, quoting the selector from `at` on. */
+  fail(problem: string, at = this.position): never {
+    const rest = this.#source.slice(at);
+    const where = rest === '' ? 'It ends too early' : `It cannot be read from ${quote(rest, 40)} on`;
+    throw new InvalidArgumentError(`${where}: ${problem}.`);
+  }
+
+  #peek(): Token {
+    return (this.#next ??= this.#scan());
   }
 
   #scan(): Token {
     while (this.#match(BLANK) !== undefined);
-    if (this.#at === this.#source.length) return { kind: 'end', text: '' };
+    const at = this.#at;
+    if (at === this.#source.length) return { kind: 'end', text: '', at };
     for (const [kind, pattern] of Object.entries(PATTERNS) as [Token['kind'], RegExp][]) {
       const text = this.#match(pattern);
       if (text === undefined) continue;
       const word = text.toUpperCase();
       const isKeyword = KEYWORDS.test(word) || (this.#hasTextOperators && TEXT_KEYWORDS.test(word));
-      return isKeyword ? { kind: 'symbol', text: word } : { kind, text };
+      return isKeyword ? { kind: 'symbol', text: word, at } : { kind, text, at };
     }
-    return this.fail(`${quote(this.#source.charAt(this.#at))} is not expected`);
+    return this.fail(`${quote(this.#source.charAt(at))} is not expected`, at);
   }
 
   #match(pattern: RegExp): string | undefined {
