@@ -101,6 +101,22 @@ describe('tail', () => {
     expect(await tail('--queue', '0', '--count', '2')).toEqual(['0', '1']);
   });
 
+  test('refuses a queue that does not exist, also beside one that does, and names those that do', async () => {
+    const topic = await cluster.createTopic({ queues: 2 });
+    await cluster.publish(topic, ['a', 'b']);
+    for (const queues of ['0,99', '99', '1,broker-z:0']) {
+      expect(await cli(cluster, ['tail', topic, '--no-follow', '-q', queues])).toMatchObject({
+        code: 2,
+        stdout: '',
+        stderr: expect.stringContaining(
+          `"${queues.split(',').at(-1)}" does not exist. The topic has broker-a:0 to broker-a:1.`,
+        ),
+      });
+    }
+    const noTopic = await cli(cluster, ['tail', cluster.newTopicName(), '-q', '0']);
+    expect([noTopic.code, noTopic.stderr]).toEqual([1, expect.not.stringContaining('--queue')]);
+  });
+
   test('follows the end by default', async () => {
     const topic = await cluster.createTopic();
     await cluster.publish(topic, ['old']);

@@ -24,6 +24,13 @@ type Values = FlagValues<typeof connectionFlags>;
 export const CREDENTIALS_HINT =
   'Credentials come from ROCKETMQ_ACCESS_KEY, ROCKETMQ_SECRET_KEY and ROCKETMQ_SECURITY_TOKEN in the environment.';
 
+/** The library's errors name its own options. This says what stands for them on the command line. */
+export function connectionHint(code: string, message: string): string | undefined {
+  if (code === 'ACCESS_DENIED') return CREDENTIALS_HINT;
+  if (!/(^| )tls\b/.test(message)) return undefined;
+  return 'On the command line, the TLS options are --tls, --tls-ca, --tls-servername, --tls-cert and --tls-key.';
+}
+
 export function readConnection(flags: Values, env: Io['env'], out: Output): ClientOptions {
   const namesrvAddr = flags.namesrv ?? env.NAMESRV_ADDR;
   if (!namesrvAddr) throw new InvalidArgumentError('Name the name server: set NAMESRV_ADDR, or pass -n HOST:PORT.');

@@ -10,16 +10,11 @@ import { reset } from './commands/reset';
 import { send } from './commands/send';
 import { tail } from './commands/tail';
 import { why } from './commands/why';
-import { connectionFlags, CREDENTIALS_HINT, readConnection } from './connection';
+import { connectionFlags, connectionHint, CREDENTIALS_HINT, readConnection } from './connection';
 import { commandHelp, commonFlags, PROGRAM, programHelp, usageOf } from './help';
 import { Output } from './output';
 
 export const COMMANDS: readonly Command[] = [tail, send, lag, why, reset, dlqList, dlqRedrive, mock];
-
-const HINTS: Readonly<Record<string, string>> = {
-  ACCESS_DENIED: CREDENTIALS_HINT,
-  TLS_FAILED: 'On the command line, the TLS options are --tls-ca, --tls-servername, --tls-cert and --tls-key.',
-};
 
 /** Runs one command line, and resolves to its exit code. It never rejects. */
 export async function main(argv: readonly string[], io: Io): Promise<number> {
@@ -32,7 +27,7 @@ export async function main(argv: readonly string[], io: Io): Promise<number> {
     if (io.signal.aborted) return ExitCode.INTERRUPTED;
     if (thrown === out.closed.reason && out.closed.aborted && !out.failure) return ExitCode.OK;
     const { code, message } = toRocketMQError(out.failure ?? thrown, 'FAILED', 'It failed');
-    const text = [message, HINTS[code]].join(' ').trim();
+    const text = [message, connectionHint(code, message)].join(' ').trim();
     out.note(argv.includes('--json') ? JSON.stringify({ error: { code, message: text } }) : `${PROGRAM}: ${text}`);
     return code === 'INVALID_ARGUMENT' ? ExitCode.USAGE : ExitCode.FAILED;
   }

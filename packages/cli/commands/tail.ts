@@ -1,11 +1,12 @@
+import { TimeSlice } from '../../consumer/time-slice';
 import type { MessageExt } from '../../protocol/message-ext';
-import type { MessageQueue } from '../../protocol/message-queue';
 import { MessageSelector } from '../../protocol/selector';
-import { InvalidArgumentError, quote } from '../../remoting/errors';
-import { wallClock } from '../../remoting/time';
+import { quote } from '../../remoting/errors';
+import { nextTurn, now, wallClock } from '../../remoting/time';
 import { command, exclusive, ExitCode, wholeNumber, withAdmin } from '../command';
 import { bodyText, messageLine } from '../message-format';
 import { printable } from '../output';
+import { QueueFilter } from '../queue-filter';
 import { parsePosition } from '../times';
 
 const NEWLINE = 0x0a;
@@ -63,19 +64,24 @@ export const tail = command({
     const offset = wholeNumber(flags.offset, '--offset', 0);
     const position = parsePosition(flags.from ?? (follow ? 'end' : 'begin'), '--from', wallClock());
     const selector = flags.sql === undefined ? flags.tags : MessageSelector.bySql(flags.sql);
-    const queues = flags.queue && queueFilter(flags.queue);
+    const filter = flags.queue && new QueueFilter(flags.queue);
     const format = FORMATS[flags.body ? (out.isTerminal ? 'shownBody' : 'rawBody') : json ? 'json' : 'line'];
     let left = wholeNumber(flags.count, '--count', 1) ?? Infinity;
 
     return withAdmin(invocation, async (admin) => {
       const from = offset === undefined ? position : { offset };
-      const batches = await admin.read(topic, { from, selector, queues, follow, signal });
+      const batches = await admin
+        .read(topic, { from, selector, queues: filter?.accepts, follow, signal })
+        .finally(() => filter?.refuseUnknown());
       if (from instanceof Date) out.note(`Reading from ${from.toISOString()}.`);
       if (from === 'end' && follow)
         out.note(`Waiting for new messages on ${quote(topic)}. For older ones, add --from begin.`);
+      const slice = new TimeSlice();
       for await (const messages of batches) {
         await out.write(format(messages.length > left ? messages.slice(0, left) : messages));
         if ((left -= messages.length) <= 0) break;
+        // Node reads a busy socket up to 32 times in one turn, and each batch taken here asks the broker for another.
+        if (slice.isOver(now())) await nextTurn().then(() => slice.begin());
       }
       // Ctrl-C is how following ends, but it cuts a finite read short.
       if (!follow) signal.throwIfAborted();
@@ -83,18 +89,3 @@ export const tail = command({
     });
   },
 });
-
-function queueFilter(names: readonly string[]): (queue: MessageQueue) => boolean {
-  const wanted = names
-    .flatMap((list) => list.split(','))
-    .map((name) => {
-      const [, brokerName, id] = /^\s*(?:(.+)[:#])?(\d+)\s*$/.exec(name) ?? [];
-      if (id === undefined)
-        throw new InvalidArgumentError(`--queue ${quote(name)} is not a queue. Write 3, or broker-a:3.`);
-      return { brokerName, queueId: Number(id) };
-    });
-  return (queue) =>
-    wanted.some(
-      ({ brokerName = queue.brokerName, queueId }) => brokerName === queue.brokerName && queueId === queue.queueId,
-    );
-}
