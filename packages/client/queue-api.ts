@@ -6,6 +6,7 @@ import { Requests } from '../protocol/requests';
 import type { MessageSelector } from '../protocol/selector';
 import type { Command } from '../remoting/command';
 import type { BrokerCaller } from './broker-caller';
+import { fanOut } from './fan-out';
 import type { Routes } from './routes';
 
 /** A broker sweeps held pulls every 5 s, so a hold can last that much longer than was asked. */
@@ -107,20 +108,17 @@ export class QueueApi {
     return { offset: offset !== undefined && offset >= 0 ? offset : undefined, exact: reply.version >= VERSION_5 };
   }
 
-  /** Resolves once the master has the offset. */
-  async commit(consumerGroup: string, queue: MessageQueue, offset: number): Promise<void> {
-    const { topic, brokerName, queueId } = queue;
-    const store = (accept?: number[]): Promise<Command> =>
-      this.#caller.call(
-        brokerName,
-        Requests.commitOffset,
-        { consumerGroup, topic, queueId, commitOffset: offset },
-        { accept },
-      );
-    if ((await store([ResponseCode.SUBSCRIPTION_GROUP_NOT_EXIST])).code === ResponseCode.SUCCESS) return;
-    // A heartbeat creates a group, but a proxy keeps heartbeats to itself. A pull creates it too.
-    await this.pull({ consumerGroup, queue, offset, maxMessages: 1 });
-    await store();
+  /**
+   * Resolves once the masters have the offsets.
+   *
+   * A broker makes a group's table for a topic at the first write, without a lock. Of two that arrive together it
+   * acknowledges both and may keep only one, so each table gets one write ahead of the others.
+   */
+  async commit(consumerGroup: string, offsets: readonly { queue: MessageQueue; offset: number }[]): Promise<void> {
+    const byTable = new Map(offsets.map((entry) => [`${entry.queue.topic}@${entry.queue.brokerName}`, entry]));
+    for (const round of byTable.size < offsets.length ? [byTable.values(), offsets] : [offsets]) {
+      await fanOut(round, ({ queue, offset }) => this.#commitOne(consumerGroup, queue, offset));
+    }
   }
 
   /** The offset that the next message will get. */
@@ -150,6 +148,21 @@ export class QueueApi {
       if (first || nextOffset <= offset) return first?.queueOffset ?? nextOffset;
       offset = nextOffset;
     }
+  }
+
+  async #commitOne(consumerGroup: string, queue: MessageQueue, offset: number): Promise<void> {
+    const { topic, brokerName, queueId } = queue;
+    const store = (accept?: number[]): Promise<Command> =>
+      this.#caller.call(
+        brokerName,
+        Requests.commitOffset,
+        { consumerGroup, topic, queueId, commitOffset: offset },
+        { accept },
+      );
+    if ((await store([ResponseCode.SUBSCRIPTION_GROUP_NOT_EXIST])).code === ResponseCode.SUCCESS) return;
+    // A heartbeat creates a group, but a proxy keeps heartbeats to itself. A pull creates it too.
+    await this.pull({ consumerGroup, queue, offset, maxMessages: 1 });
+    await store();
   }
 
   async #search(

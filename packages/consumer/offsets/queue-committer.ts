@@ -9,7 +9,10 @@ const WATCH_MS = 25_000;
 const WATCH_INTERVAL_MS = 6000;
 /** A broker saves offsets every 5 s and a slave copies them every 10 s, so a crash cannot undo older commits. */
 const DURABLE_AFTER_MS = 15_000;
-/** How long after a queue is taken a write may still land from a Java predecessor, or from a peer storing start offsets. */
+/**
+ * How long another write may still land on ours. After a queue is taken, that is one of a Java predecessor or of a peer
+ * storing start offsets. After our first write, it is the first write of another queue: see `QueueApi.commit`.
+ */
 const STRAGGLER_MS = 3000;
 
 export interface CommitterOptions {
@@ -44,8 +47,10 @@ export class QueueCommitter {
   #maybeCrashed = false;
   /** What was stored one and two periods ago. A crash cannot take the broker back past the older. */
   #marks = { older: -1, newer: -1, at: now() };
-  /** Where the queue was taken, and when. It is dropped once a read has shown that no late write has landed. */
-  #taken: { readonly offset: number; readonly at: number } | undefined;
+  /** How far back a late write could set the offset, and since when. It is dropped once a read has shown that none has. */
+  #exposed: { readonly floor: number; readonly at: number } | undefined;
+  /** The last read found no offset, or the 0 that 4.x gives for none. */
+  #blank = false;
 
   constructor(options: CommitterOptions) {
     this.#options = options;
@@ -63,14 +68,14 @@ export class QueueCommitter {
 
   /** Whether the broker may no longer hold what it acknowledged. */
   get doubtful(): boolean {
-    return this.#maybeCrashed || this.#taken !== undefined;
+    return this.#maybeCrashed || this.#exposed !== undefined;
   }
 
   async load(): Promise<number | undefined> {
     this.#stored = await this.#options.store.read(this.#options.queue);
-    if (this.#onBroker) this.#taken = { offset: this.#stored ?? 0, at: now() };
+    this.#blank = !this.#stored;
     this.#marks = { older: -1, newer: this.#stored ?? -1, at: now() };
-    this.watch();
+    this.#expose(this.#stored ?? 0);
     return this.#stored;
   }
 
@@ -121,24 +126,32 @@ export class QueueCommitter {
       this.#written = offset;
       await store.write([{ queue, offset }]);
       this.#stored = offset;
+      if (this.#blank) this.#expose(0);
+      this.#blank = false;
     } catch (error) {
       this.doubt();
       throw error;
     }
   }
 
+  #expose(floor: number): void {
+    if (this.#onBroker) this.#exposed = { floor, at: now() };
+    this.watch();
+  }
+
   async #verify(): Promise<void> {
     const { queue, store, position, onMoved } = this.#options;
     const found = await store.read(queue);
-    const [known, crashed, taken] = [this.#stored, this.#maybeCrashed, this.#taken];
-    if (taken && this.#ranAt - taken.at > STRAGGLER_MS) this.#taken = undefined;
+    const [known, crashed, exposed] = [this.#stored, this.#maybeCrashed, this.#exposed];
+    if (exposed && this.#ranAt - exposed.at > STRAGGLER_MS) this.#exposed = undefined;
     this.#stored = found;
+    this.#blank = !found;
     this.#maybeCrashed = false;
     if (crashed) this.watch();
     if (found === undefined || known === undefined || found === known || found === this.#written) return;
     const overtaken = found > known && found <= position();
     const rolledBack = crashed && found < known && found >= this.#marks.older;
-    const straggled = taken !== undefined && found < known && found >= taken.offset;
-    if (!overtaken && !rolledBack && !straggled) onMoved(found, found > known && (crashed || taken !== undefined));
+    const straggled = exposed !== undefined && found < known && found >= exposed.floor;
+    if (!overtaken && !rolledBack && !straggled) onMoved(found, found > known && (crashed || exposed !== undefined));
   }
 }

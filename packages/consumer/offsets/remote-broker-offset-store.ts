@@ -1,4 +1,3 @@
-import { fanOut } from '../../client/fan-out';
 import type { QueueApi } from '../../client/queue-api';
 import type { MessageQueue } from '../../protocol/message-queue';
 import type { OffsetStore, QueueOffset } from './offset-store';
@@ -17,7 +16,7 @@ export class RemoteBrokerOffsetStore implements OffsetStore {
     return (await this.#queues.committed(this.#consumerGroup, queue)).offset;
   }
 
-  async write(offsets: readonly QueueOffset[]): Promise<void> {
-    await fanOut(offsets, ({ queue, offset }) => this.#queues.commit(this.#consumerGroup, queue, offset));
+  write(offsets: readonly QueueOffset[]): Promise<void> {
+    return this.#queues.commit(this.#consumerGroup, offsets);
   }
 }

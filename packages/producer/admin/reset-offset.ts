@@ -56,7 +56,8 @@ export async function applyReset(
  * these very offsets, unless a member has committed in between, and then the result is false.
  */
 async function resetOn({ instance }: AdminContext, group: string, changes: readonly OffsetChange[]): Promise<boolean> {
-  await fanOut(changes, (change) => instance.queues.commit(group, change, change.to));
+  const offsets = changes.map((change) => ({ queue: change, offset: change.to }));
+  await instance.queues.commit(group, offsets);
   const announced = new Map<number, number>();
   for (const { topic, brokerName, queueId, to } of changes) {
     if (announced.has(queueId)) continue;
