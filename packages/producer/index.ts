@@ -8,7 +8,7 @@ export type { TraceOptions } from './trace/trace-options';
 
 export type { Position } from './admin/admin-context';
 export type { CreateTopicOptions } from './admin/create-topic';
-export type { Finding } from './admin/diagnose';
+export type { Finding } from './admin/diagnosis/finding';
 export type { GroupMemberInfo, GroupSubscription } from './admin/group-view';
 export type { QueueLag } from './admin/lag';
 export { type AdminOptions, MQAdmin } from './admin/mq-admin';

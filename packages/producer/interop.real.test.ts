@@ -1,6 +1,7 @@
 import { mqadmin } from '../../scripts/cluster';
 import { JavaPeer } from '../../scripts/java/peer';
 import { until, useCluster } from '../../scripts/scenario';
+import { TRACE_TOPIC } from '../protocol/names';
 import { numbered, startConsumer, startProducer, warmUp } from './producer.fixture';
 
 const cluster = useCluster();
@@ -91,10 +92,12 @@ test("a sharding key picks the queue that Java's hash selector does", async () =
 test("mqadmin reads the producer's and the consumer's trace, and finds the message by its id", async () => {
   const [topic, group] = [await cluster.createTopic(), cluster.newGroup()];
   const producer = await startProducer(cluster, { enableTrace: true });
-  const consumer = await startConsumer(cluster, group, topic, { enableTrace: true });
+  await startConsumer(cluster, group, topic, { enableTrace: true });
   const { msgId } = await producer.send({ topic, body: 'traced', tags: 'found-by-id' });
-  await until(() => consumer.seen.length === 1);
-  await Promise.all([producer.shutdown(), consumer.shutdown()]);
+  await until(async () => {
+    const traces = (await cluster.messages(TRACE_TOPIC)).filter(({ keys }) => keys.includes(msgId));
+    return ['Pub', 'SubAfter'].every((kind) => traces.some(({ body }) => body.includes(kind)));
+  });
 
   const trace = await mqadmin(cluster.namesrvAddr, ['queryMsgTraceById', '-i', msgId]);
   expect(trace).toMatch(/^Pub\s+shop\s.*success/m);

@@ -3,6 +3,9 @@ import { RequestCode, until } from '../../scripts/scenario';
 
 export const SENDS = [RequestCode.SEND_MESSAGE_V2, RequestCode.SEND_BATCH_MESSAGE];
 
+/** A real broker on a busy machine can take longer than the default 3 s, and a send that is tried again is stored twice. */
+const PATIENCE_MS = 20_000;
+
 const made = [];
 let instances = 0;
 afterEach(() => Promise.all(made.splice(0).map((client) => client.shutdown())));
@@ -13,6 +16,7 @@ function own({ namesrvAddr }, log = []) {
   return {
     namesrvAddr,
     instanceName: `own-${instances++}`,
+    requestTimeoutMs: PATIENCE_MS,
     logger: { debug() {}, info() {}, warn: keep, error: keep },
   };
 }
@@ -21,7 +25,8 @@ function own({ namesrvAddr }, log = []) {
 export async function startProducer(cluster, options = {}) {
   const [log, requests] = [[], []];
   const rpcHook = { doBeforeRequest: (_, { code }) => SENDS.includes(code) && requests.push(code) };
-  const producer = new DefaultMQProducer({ producerGroup: 'shop', ...own(cluster, log), rpcHook, ...options });
+  const defaults = { producerGroup: 'shop', sendMsgTimeoutMs: PATIENCE_MS };
+  const producer = new DefaultMQProducer({ ...defaults, ...own(cluster, log), rpcHook, ...options });
   made.push(producer);
   await producer.start();
   return Object.assign(producer, { log, requests });

@@ -37,7 +37,7 @@ describe('a message', () => {
 
   test('of 4 MiB that will not compress is stored, and one byte more is refused', async () => {
     const topic = await cluster.createTopic({ queues: 1 });
-    const producer = await startProducer(cluster, { sendMsgTimeoutMs: 20_000 });
+    const producer = await startProducer(cluster);
     const body = randomBytes(4 * 1024 * 1024 + 1);
     await expect(producer.send({ topic, body })).rejects.toMatchObject({ code: 'LIMIT_EXCEEDED' });
     await producer.send({ topic, body: body.subarray(1) });
@@ -320,11 +320,13 @@ describe('under faults', () => {
     const topic = await cluster.createTopic({ queues: 2, brokers: 2 });
     const faults = await cluster.faults();
     const dropped = faults.intercept(sendsTo('broker-a'), ({ drop }) => drop());
-    const producer = await startProducer(faults, { sendMsgTimeoutMs: 1000 });
+    const probes = faults.intercept(RequestCode.GET_MAX_OFFSET, ({ drop }) => drop());
+    const producer = await startProducer(faults, { sendMsgTimeoutMs: 3000, requestTimeoutMs: 3000 });
     const send = async () => (await producer.send({ topic, body: 'x' })).messageQueue.brokerName;
     for (let i = 0; i < 8; i++) expect(await send()).toBe('broker-b');
     expect(dropped.requests).toHaveLength(1);
     dropped.remove();
+    probes.remove();
     await until(async () => (await send()) === 'broker-a');
   });
 

@@ -33,8 +33,8 @@ export function offsetOf(context: AdminContext, queue: MessageQueue, position: P
   return position === 'end' ? queues.maxOffset(queue) : queues.offsetAt(context.readerGroup, queue, position.getTime());
 }
 
-/** Every broker that has a master, by name. */
-export async function listMasters({ instance: { routes } }: AdminContext): Promise<BrokerData[]> {
+/** Every broker that has a master, by name. A warning names each that has only slaves. */
+export async function listMasters({ instance: { routes }, logger }: AdminContext): Promise<BrokerData[]> {
   const { brokerAddrTable } = await routes.nameServers.clusterInfo().catch((cause: unknown) => {
     if (!isRefusal(cause, ResponseCode.REQUEST_CODE_NOT_SUPPORTED)) throw cause;
     const message = 'This needs a name server, and namesrvAddr seems to be a proxy, which does not list brokers.';
@@ -44,7 +44,10 @@ export async function listMasters({ instance: { routes } }: AdminContext): Promi
   if (masters.length === 0) {
     throw new RocketMQError('NO_BROKER', 'No master broker is registered with the name server.', { retriable: true });
   }
-  for (const data of masters) routes.learn(data);
+  for (const data of Object.values(brokerAddrTable)) {
+    if (MASTER_ID in data.brokerAddrs) routes.learn(data);
+    else logger.warn({ brokerName: data.brokerName }, 'A broker has no master at present, and is left out.');
+  }
   return masters.sort((a, b) => compareText(a.brokerName, b.brokerName));
 }
 

@@ -1,4 +1,5 @@
 import { MessageSelector } from 'rocketmq-remoting';
+import { MockCluster } from 'rocketmq-remoting/testing';
 import { RequestCode, until, useCluster } from '../../../scripts/scenario';
 import { sleep } from '../../remoting/time';
 import { bodiesOf, collect, newAdmin, numbered, startConsumer } from '../producer.fixture';
@@ -52,6 +53,14 @@ describe('lag and members', () => {
     expect(await admin.members(group)).toEqual([]);
     await expect(admin.lag(cluster.newGroup())).rejects.toMatchObject({ code: 'GROUP_NOT_FOUND' });
     await expect(admin.lag(group, { topic: 'no-such-topic' })).rejects.toMatchObject({ code: 'TOPIC_NOT_FOUND' });
+  });
+
+  test('say when a broker is left out for want of a master', async () => {
+    await using mock = await MockCluster.start({ brokers: 2, slaves: true });
+    await mock.stopServer('broker-b');
+    const admin = newAdmin(mock);
+    await admin.members('billing');
+    expect(admin.log).toEqual([expect.stringContaining('has no master')]);
   });
 
   test("name each queue's owner, and each member's subscription, inside a namespace", async () => {
@@ -113,7 +122,7 @@ describe('resetOffset', () => {
     await newAdmin(faults).resetOffset(group, topic, between);
     // A 5.x broker tells a member in the answer to its pull, which a new message brings forward.
     await cluster.publish(topic, ['new']);
-    await until(() => consumer.seen.length >= 4);
+    await until(() => new Set(bodiesOf(consumer.seen)).size >= 4);
     await cluster.waitForIdle(group, topic);
     expect([...new Set(bodiesOf(consumer.seen))].sort()).toEqual(['l0', 'l1', 'l2', 'new']);
   });
@@ -134,10 +143,12 @@ describe('redrive', () => {
       if (failing.has(body.toString())) throw new Error('no');
     };
     const consumer = await startConsumer(cluster, group, topic, { listener, maxReconsumeTimes: 0, ...options });
-    await until(async () => (await cluster.deadLetters(group)).length === bodies.length);
+    const admin = newAdmin(cluster);
+    const waiting = async () => bodiesOf(await collect(admin.deadLetters(group))).sort();
+    // A dead letter is stored before the name server hears of its topic.
+    await until(async () => (await waiting()).length === bodies.length);
     failing.clear();
     consumer.seen.length = 0;
-    const waiting = async () => bodiesOf(await collect(newAdmin(cluster).deadLetters(group))).sort();
     // Each from an admin of its own, which knows nothing but what the brokers hold.
     const redrive = (redriveOptions) => newAdmin(cluster).redrive(group, redriveOptions);
     return { topic, group, ids, consumer, failing, waiting, redrive };
@@ -165,6 +176,17 @@ describe('redrive', () => {
       expect(message).toMatchObject({ topic, tags: 'paid', keys: ['k'], reconsumeTimes: 0, properties: { a: 'b' } });
     }
     expect(await cluster.messages(topic)).toHaveLength(4);
+  });
+
+  test('takes ids in any letter case and with stray spaces, and refuses a blank one', async () => {
+    const { group, ids, waiting, redrive } = await stage(['a', 'b', 'c']);
+    const { offsetMsgId } = (await cluster.deadLetters(group)).find(({ msgId }) => msgId === ids[1]);
+    const lower = ids[0].toLowerCase();
+    await expect(redrive({ msgIds: [lower, ' '] })).rejects.toThrow('msgIds[1] must be a message id');
+    const result = await redrive({ msgIds: [ids[0], ` ${lower}\r`, `\t${offsetMsgId.toLowerCase()}`] });
+    expect(result).toEqual({ redriven: ids.slice(0, 2), alreadyRedriven: [], notFound: [] });
+    expect((await redrive({ msgIds: [`${lower} `] })).alreadyRedriven).toEqual([lower]);
+    expect(await waiting()).toEqual(['c']);
   });
 
   test('lists a message that dies again, once, and redrives it again', async () => {
@@ -259,6 +281,15 @@ describe('read', () => {
     const admin = newAdmin(cluster);
     expect(bodiesOf(await collect(await admin.read(topic)))).toEqual(['not zlib', 'fine']);
     expect(admin.log).toEqual([expect.stringContaining('cannot be inflated')]);
+  });
+
+  test('follows a queue that is added, even if its broker fails the first look', async () => {
+    const [topic, faults] = [await cluster.createTopic({ queues: 1 }), await cluster.faults()];
+    const batches = await newAdmin(faults).read(topic, { follow: true });
+    faults.interceptOnce(RequestCode.SEARCH_OFFSET_BY_TIMESTAMP, ({ socket }) => socket.destroy());
+    await cluster.setQueues(topic, 2);
+    await cluster.publish(topic, [{ body: 'added', queueId: 1 }]);
+    expect(bodiesOf((await batches.next()).value)).toEqual(['added']);
   });
 
   test('follows from the end through a lost connection, until its signal aborts', async () => {

@@ -2,7 +2,7 @@ import { AccessDeniedError } from '../../client/errors';
 import { fanOut } from '../../client/fan-out';
 import type { ConnectionsBody, RunningInfoBody, SubscriptionData } from '../../protocol/bodies';
 import { entriesOf, parseBody } from '../../protocol/json';
-import { compareQueues, compareText, type MessageQueue } from '../../protocol/message-queue';
+import { compareQueues, compareText, type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { isRetryTopic } from '../../protocol/names';
 import { Requests } from '../../protocol/requests';
 import { splitTags } from '../../protocol/selector';
@@ -63,8 +63,9 @@ export async function viewGroup(
   // A member connects to each broker from another port, so each id is taken from the broker that has it most often.
   const byId = new Map<string, { brokerName: string; connections: ConnectionsBody['connectionSet'] }>();
   for (const { brokerName, connectionSet } of online) {
-    for (const { clientId } of connectionSet) {
-      const connections = connectionSet.filter((other) => other.clientId === clientId);
+    const here = new Map<string, ConnectionsBody['connectionSet']>();
+    for (const connection of connectionSet) addTo(here, connection.clientId, connection);
+    for (const [clientId, connections] of here) {
       if (connections.length > (byId.get(clientId)?.connections.length ?? 0))
         byId.set(clientId, { brokerName, connections });
     }
@@ -82,6 +83,27 @@ export async function viewGroup(
     broadcasts: online.some((body) => body.messageModel === 'BROADCASTING'),
     pulls: online.some((body) => body.consumeType === 'CONSUME_ACTIVELY'),
   };
+}
+
+/** Whether the brokers have ever heard of the group. Asking creates nothing. */
+export async function isKnown({ instance }: AdminContext, view: GroupView): Promise<boolean> {
+  if (view.members.length > 0) return true;
+  return (await fanOut(view.brokerNames, (name) => instance.groups.progress(name, view.group))).flat().length > 0;
+}
+
+/** For each queue, the members that say they own it, the one that is furthest behind first. */
+export function ownersOf({ members }: GroupView): Map<string, { clientId: string; offset: number }[]> {
+  const owners = new Map<string, { clientId: string; offset: number }[]>();
+  for (const { clientId, queues = [] } of new Map(members.map((member) => [member.clientId, member])).values()) {
+    for (const queue of queues) addTo(owners, queueKey(queue), { clientId, offset: queue.offset });
+  }
+  for (const list of owners.values()) list.sort((a, b) => a.offset - b.offset);
+  return owners;
+}
+
+/** Adds an item to the list that a map has under `key`. */
+export function addTo<T>(lists: Map<string, T[]>, key: string, item: T): void {
+  if (!lists.get(key)?.push(item)) lists.set(key, [item]);
 }
 
 async function askMember(
@@ -115,12 +137,9 @@ function toSubscriptions({ instance }: AdminContext, list: readonly Subscription
       topic: instance.namespace.unwrap(topic),
       // Old clients send no type, and some no expression.
       type: type === 'SQL92' ? type : 'TAG',
-      expression:
-        type === 'SQL92'
-          ? subString
-          : splitTags(subString || '*')
-              .sort()
-              .join(' || ') || '*',
+      expression: type === 'SQL92' ? subString : sortTags(subString || '*'),
     }))
     .sort((a, b) => compareText(a.topic, b.topic));
 }
+
+const sortTags = (expression: string): string => splitTags(expression).sort().join(' || ') || '*';

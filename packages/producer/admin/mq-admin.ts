@@ -14,12 +14,20 @@ import {
   type Rules,
   withDefault,
 } from '../../remoting/options';
-import { type AdminContext, groupNotFound, listMasters, type Position, positionRule } from './admin-context';
+import {
+  type AdminContext,
+  groupNotFound,
+  listMasters,
+  type Position,
+  positionRule,
+  readQueuesOf,
+} from './admin-context';
 import { createTopic, type CreateTopicOptions } from './create-topic';
 import { deadLetterQueues, findWaiting, readAt } from './dead-letters';
-import { diagnose, type Finding } from './diagnose';
-import { type GroupMemberInfo, type GroupView, viewGroup } from './group-view';
-import { isKnown, measureLag, type QueueLag } from './lag';
+import { diagnose } from './diagnosis/diagnose';
+import type { Finding } from './diagnosis/finding';
+import { type GroupMemberInfo, type GroupView, isKnown, viewGroup } from './group-view';
+import { measureLag, type QueueLag } from './lag';
 import { decodeAll } from './queue-scan';
 import { type ReadOptions, readTopic } from './read-topic';
 import { redrive, type RedriveOptions, type RedriveResult } from './redrive';
@@ -61,7 +69,7 @@ export class MQAdmin implements AsyncDisposable {
   /** How far a group is behind on each queue, of one topic or of all that it reads, its retry topic included. */
   async lag(group: string, options: { readonly topic?: string | undefined } = {}): Promise<QueueLag[]> {
     const { topic } = readOptions('lag', options, { topic: optional(topicRule) });
-    if (topic !== undefined) await this.#context.instance.routes.require(topic);
+    if (topic !== undefined) await readQueuesOf(this.#context, topic);
     return measureLag(this.#context, await this.#viewKnown(group), topic);
   }
 

@@ -52,7 +52,8 @@ export async function* scanQueue(
       ahead = [];
       pull(cursor);
     }
-    for (let next; ahead.length < depth && (next = (ahead.at(-1)?.offset ?? cursor) + stride) < knownEnd;) pull(next);
+    const last = ahead.at(-1)?.offset ?? cursor;
+    for (let next = last + stride; ahead.length < depth && next < knownEnd; next += stride) pull(next);
     let reply: PullResult;
     try {
       reply = await (ahead.shift() as (typeof ahead)[0]).reply;

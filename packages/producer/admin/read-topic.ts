@@ -1,5 +1,4 @@
 import { setMaxListeners } from 'node:events';
-import { clearInterval, setInterval } from '../../remoting/timers';
 import { fanOut } from '../../client/fan-out';
 import { checkSql } from '../../client/sql-check';
 import type { MessageExt } from '../../protocol/message-ext';
@@ -19,12 +18,13 @@ import {
   withDefault,
 } from '../../remoting/options';
 import { wallClock } from '../../remoting/time';
+import { clearInterval, setInterval } from '../../remoting/timers';
 import { type AdminContext, offsetOf, type Position, positionRule, readQueuesOf } from './admin-context';
 import { decodeAll, scanQueue } from './queue-scan';
 
 const PULLS_IN_FLIGHT = 64;
 const MAX_WINDOW = 16;
-const ROUTE_REFRESH_MS = 10_000;
+const ROUTE_REFRESH_MS = 5000;
 
 /** The options of `MQAdmin.read`. */
 export interface ReadOptions {
@@ -81,17 +81,20 @@ export async function readTopic(
   });
 
   const known = new Set(queues.map(queueKey));
-  const findNewQueues = async (): Promise<Scan[]> => {
-    const added = (await readQueuesOf(context, topic)).filter((queue) => wanted(queue) && !known.has(queueKey(queue)));
-    for (const queue of added) known.add(queueKey(queue));
-    const startOf = (queue: MessageQueue): Promise<number> =>
-      offsetOf(context, queue, from === 'begin' ? from : openedAt);
-    return added.map(async function* (queue) {
-      yield* scanQueue(context, queue, { from: await startOf(queue), to: Infinity, selector, window: 1 });
-    });
-  };
   // A broker that was down at the call brings old messages with it, so a queue that appears is not read from its start.
-  const openedAt = from instanceof Date ? from : new Date(wallClock());
+  const lateFrom = from === 'begin' || from instanceof Date ? from : new Date(wallClock());
+  const findNewQueues = async (): Promise<Scan[]> => {
+    const isNew = (queue: MessageQueue): boolean => wanted(queue) && !known.has(queueKey(queue));
+    const added: Scan[] = [];
+    await fanOut((await readQueuesOf(context, topic)).filter(isNew), async (queue) => {
+      // One whose broker does not answer is left for the next look.
+      const start = await offsetOf(context, queue, lateFrom).catch(() => undefined);
+      if (start === undefined || known.has(queueKey(queue))) return;
+      known.add(queueKey(queue));
+      added.push(scanQueue(context, queue, { from: start, to: Infinity, selector, window: 1 }));
+    });
+    return added;
+  };
   return merge(context, scans, follow ? findNewQueues : undefined, ended);
 }
 

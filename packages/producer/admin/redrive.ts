@@ -1,33 +1,31 @@
 import { randomUUID } from 'node:crypto';
-import { clearInterval, setInterval } from '../../remoting/timers';
 import { fanOut } from '../../client/fan-out';
-import { MessageFlag, VERSION_5 } from '../../protocol/codes';
 import { MessageExt } from '../../protocol/message-ext';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { retryTopicOf } from '../../protocol/names';
-import { decodeProperties, encodeProperties, Property } from '../../protocol/properties';
-import { Requests } from '../../protocol/requests';
-import { quote, RocketMQError, TimeoutError } from '../../remoting/errors';
+import { quote, RocketMQError } from '../../remoting/errors';
 import {
   boolean,
   callback,
+  listOf,
   optional,
   readOptions,
   refuse,
   type Rule,
   type Rules,
-  text,
   withDefault,
 } from '../../remoting/options';
-import { Backoff, now } from '../../remoting/time';
+import { clearInterval, setInterval } from '../../remoting/timers';
 import type { AdminContext } from './admin-context';
-import { deadLetterQueues, findWaiting, identityOf, readAt, retryQueues } from './dead-letters';
+import { Courier } from './courier';
+import { deadLetterQueues, findWaiting, readAt } from './dead-letters';
 import type { GroupView } from './group-view';
-import { scanStored } from './queue-scan';
+
+const LOCK_RENEWAL_MS = 20_000;
 
 /** The options of `MQAdmin.redrive`. */
 export interface RedriveOptions {
-  /** Only these, by `msgId` or `offsetMsgId`. Default: all that are waiting. */
+  /** Only these, by `msgId` or `offsetMsgId`, in any letter case. Default: all that are waiting. */
   readonly msgIds?: readonly string[] | undefined;
   /** Says what would be redriven, and sends nothing. */
   readonly dryRun?: boolean | undefined;
@@ -45,23 +43,14 @@ export interface RedriveResult {
   readonly notFound: string[];
 }
 
-const idsRule: Rule<Set<string>> = (value, name) =>
-  Array.isArray(value)
-    ? new Set(value.map((id) => text(id, `Each of ${name}`)))
-    : refuse(name, 'an array of ids', value);
+const idRule: Rule<string> = (value, name) =>
+  (typeof value === 'string' && value.trim()) || refuse(name, 'a message id', value);
 
 const redriveRules = {
-  msgIds: optional(idsRule),
+  msgIds: optional(listOf(idRule)),
   dryRun: withDefault(boolean, false),
   onProgress: optional(callback<(done: number, total: number) => void>()),
 } satisfies Rules<RedriveOptions>;
-
-const NO_LIMIT = 2 ** 31 - 1;
-const LOCK_RENEWAL_MS = 20_000;
-const CONFIRM_EVERY = 1000;
-const CONFIRM_TIMEOUT_MS = 30_000;
-/** What would make a broker hold the copy back, or treat it as half of a transaction. */
-const STALE_PROPERTY = /^(DELAY|REAL_TOPIC|REAL_QID|TRAN_MSG|WAIT|TIMER_\w+|__CRC32#)$/;
 
 export async function redrive(context: AdminContext, view: GroupView, options: RedriveOptions): Promise<RedriveResult> {
   const { msgIds, dryRun, onProgress } = readOptions('redrive', options, redriveRules);
@@ -71,9 +60,15 @@ export async function redrive(context: AdminContext, view: GroupView, options: R
     throw new RocketMQError('NOT_SUPPORTED', `${problem} Read its dead letters and handle them yourself.`);
   }
   const queues = await deadLetterQueues(context, group);
+  const asked = new Map(msgIds?.map((id) => [id.toUpperCase(), id]));
+  const askedAs = ({ msgId, offsetMsgId }: MessageExt): string[] =>
+    [msgId, offsetMsgId].flatMap((id) => asked.get(id.toUpperCase()) ?? []);
   const [found, taken] = [new Set<string>(), new Set<string>()];
-  const namesOf = (letter: MessageExt): string[] => [letter.msgId, letter.offsetMsgId].filter((id) => msgIds?.has(id));
-  const wanted = (letter: MessageExt): boolean => !msgIds || namesOf(letter).map((id) => found.add(id)).length > 0;
+  const wanted = (letter: MessageExt): boolean => {
+    const ids = askedAs(letter);
+    for (const id of ids) found.add(id);
+    return !msgIds || ids.length > 0;
+  };
 
   const redriven: string[] = [];
   await whileLocked(context, group, dryRun ? [] : queues, async () => {
@@ -88,7 +83,7 @@ export async function redrive(context: AdminContext, view: GroupView, options: R
         for (const index of records.positions.keys()) {
           const letter = new MessageExt(records, index);
           await courier?.send(letter);
-          for (const id of namesOf(letter)) taken.add(id);
+          for (const id of askedAs(letter)) taken.add(id);
           redriven.push(letter.msgId);
           onProgress?.(redriven.length, total);
         }
@@ -96,7 +91,7 @@ export async function redrive(context: AdminContext, view: GroupView, options: R
       await courier?.confirm();
     }
   });
-  const rest = [...(msgIds ?? [])].filter((id) => !taken.has(id));
+  const rest = [...asked.values()].filter((id) => !taken.has(id));
   return {
     redriven,
     alreadyRedriven: rest.filter((id) => found.has(id)),
@@ -129,107 +124,4 @@ async function whileLocked(
   const renewal = setInterval(() => void Promise.allSettled(queues.map(lock)), LOCK_RENEWAL_MS).unref();
   await work().finally(() => clearInterval(renewal));
   await unlock();
-}
-
-/** Takes one broker's dead letters to the retry topic there, and sees that they arrive. */
-class Courier {
-  readonly #context: AdminContext;
-  readonly #group: string;
-  readonly #deadLetters: MessageQueue;
-  /** How far the retry queues and the dead-letter queue have been watched. */
-  readonly #cursors: Map<MessageQueue, number>;
-  /** By identity. `copyId` is where the broker put the copy, if it said. */
-  readonly #unconfirmed = new Map<string, { position: string; copyId: string | undefined }>();
-  /**
-   * A fresh send starts the count of failures from 0. But while the group holds a lock, as orderly ones do, a 5.x broker
-   * silently makes a new dead letter of it. Sending the letter back gets past that, though it keeps the count.
-   */
-  #sendsBack: boolean;
-  #confirmed = false;
-
-  private constructor(
-    context: AdminContext,
-    group: string,
-    deadLetters: MessageQueue,
-    cursors: Map<MessageQueue, number>,
-    sendsBack: boolean,
-  ) {
-    this.#context = context;
-    this.#group = group;
-    this.#deadLetters = deadLetters;
-    this.#cursors = cursors;
-    this.#sendsBack = sendsBack;
-  }
-
-  static async open(context: AdminContext, { group, members }: GroupView, deadLetters: MessageQueue): Promise<Courier> {
-    const { queues, sender } = context.instance;
-    const known = await retryQueues(context, group, deadLetters.brokerName);
-    const retries = known.length > 0 ? known : [{ ...deadLetters, topic: retryTopicOf(group), queueId: 0 }];
-    const cursors = await fanOut(
-      [...retries, deadLetters],
-      async (queue) => [queue, await queues.maxOffset(queue)] as const,
-    );
-    const sendsBack = members.some((member) => member.orderly) && (await sender.version(deadLetters)) >= VERSION_5;
-    return new Courier(context, group, deadLetters, new Map(cursors), sendsBack);
-  }
-
-  async send(letter: MessageExt): Promise<void> {
-    const position = letter.commitLogOffset.toString();
-    const copyId = this.#sendsBack ? undefined : await this.#sendAfresh(letter);
-    if (copyId === undefined) await this.#sendBack(position);
-    this.#unconfirmed.set(identityOf(letter), { position, copyId });
-    // The first shows which way works, before many go the wrong one.
-    if (!this.#confirmed || this.#unconfirmed.size >= CONFIRM_EVERY) await this.confirm();
-  }
-
-  /** Waits until every copy can be read in the retry topic, which is what tells a later run that it is done. */
-  async confirm(): Promise<void> {
-    const [deadline, backoff] = [now() + CONFIRM_TIMEOUT_MS, new Backoff(5, 200)];
-    while (this.#unconfirmed.size > 0) {
-      if (now() > deadline) {
-        const where = `${quote(retryTopicOf(this.#group))} on ${quote(this.#deadLetters.brokerName)}`;
-        throw new TimeoutError(`${this.#unconfirmed.size} redriven messages have not appeared in ${where}.`);
-      }
-      await backoff.wait(this.#context.signal);
-      for (const [queue, from] of this.#cursors) await this.#watch(queue, from);
-    }
-    this.#confirmed = true;
-  }
-
-  async #watch(queue: MessageQueue, from: number): Promise<void> {
-    const to = await this.#context.instance.queues.maxOffset(queue);
-    for await (const copy of scanStored(this.#context, queue, { from, to })) {
-      const identity = identityOf(copy);
-      const sent = this.#unconfirmed.get(identity);
-      if (queue !== this.#deadLetters) {
-        this.#unconfirmed.delete(identity);
-      } else if (sent?.copyId === copy.offsetMsgId) {
-        this.#sendsBack = true;
-        await this.#sendBack(sent.position);
-      }
-    }
-    this.#cursors.set(queue, to);
-  }
-
-  async #sendAfresh(letter: MessageExt): Promise<string> {
-    const { body, flag, sysFlag, bornTimestamp, properties } = MessageExt.storedForm(letter);
-    const kept = Object.entries(decodeProperties(properties)).filter(([name]) => !STALE_PROPERTY.test(name));
-    const reply = await this.#context.instance.sender.send({
-      producerGroup: this.#group,
-      queue: { topic: retryTopicOf(this.#group), brokerName: this.#deadLetters.brokerName, queueId: 0 },
-      properties: encodeProperties({ [Property.ORIGIN_MESSAGE_ID]: letter.offsetMsgId, ...Object.fromEntries(kept) }),
-      sysFlag: sysFlag & (MessageFlag.COMPRESSED | MessageFlag.CODEC),
-      body,
-      flag,
-      bornTimestamp,
-      maxReconsumeTimes: NO_LIMIT,
-    });
-    return reply.offsetMsgId;
-  }
-
-  async #sendBack(position: string): Promise<void> {
-    const { brokerName, topic: originTopic } = this.#deadLetters;
-    const fields = { offset: position, group: this.#group, delayLevel: 1, originTopic, maxReconsumeTimes: NO_LIMIT };
-    await this.#context.instance.caller.call(brokerName, Requests.sendBack, fields);
-  }
 }

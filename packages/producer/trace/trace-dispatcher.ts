@@ -1,9 +1,9 @@
-import { clearTimeout, setTimeout } from '../../remoting/timers';
 import type { MQClientInstance } from '../../client/mq-client-instance';
 import type { MessageExt } from '../../protocol/message-ext';
 import { encodeProperties, Property, propertyReader } from '../../protocol/properties';
 import type { Logger } from '../../remoting/logger';
 import { now, wallClock, within } from '../../remoting/time';
+import { clearTimeout, setTimeout } from '../../remoting/timers';
 import { DEFAULT_REGION } from '../known-brokers';
 import type { CheckedMessage } from '../message';
 import { newMessageId } from '../message-id';
