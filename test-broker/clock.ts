@@ -1,21 +1,10 @@
-import * as timers from 'node:timers';
 import { wallClock } from '../packages/remoting/time';
+import { clearTimeout, setTimeout } from '../packages/remoting/timers';
 
-/** Taken at load, since the fake timers of `node:test` and Vitest replace the exports of `node:timers` too. */
-export const { setTimeout: setRealTimeout, clearTimeout: clearRealTimeout } = timers;
-
-/** Likewise for `Date`, unless it was fake already. */
+/** Taken at load, unless it was fake already: `wallClock` cannot tell that `node:test` has replaced `Date`. */
 const realTime = 'clock' in Date ? wallClock : Date.now;
 
 const MAX_TIMER_MS = 2 ** 31 - 1;
-
-/** Resolves after `ms` of real time. With `ref: false` the wait does not keep the process alive. */
-export function pause(ms: number, { ref = true } = {}): Promise<void> {
-  return new Promise((resolve) => {
-    const timer = setRealTimeout(resolve, ms);
-    if (!ref) timer.unref();
-  });
-}
 
 interface Task {
   readonly at: number;
@@ -91,9 +80,9 @@ export class Clock {
   }
 
   #arm(): void {
-    clearRealTimeout(this.#timer);
+    clearTimeout(this.#timer);
     const [first] = this.#tasks;
     if (!first || this.#stopped) return;
-    this.#timer = setRealTimeout(() => this.#runDue(), Math.min(MAX_TIMER_MS, Math.max(0, first.at - this.now())));
+    this.#timer = setTimeout(() => this.#runDue(), Math.min(MAX_TIMER_MS, Math.max(0, first.at - this.now())));
   }
 }

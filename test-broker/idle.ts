@@ -1,11 +1,90 @@
 import { type MessageQueue, queueKey } from '../packages/protocol/message-queue';
-import { isRetryTopic } from '../packages/protocol/names';
-import { quote } from '../packages/remoting/errors';
+import { deadLetterTopicOf, groupRule, isRetryTopic, topicRule } from '../packages/protocol/names';
+import { quote, TimeoutError } from '../packages/remoting/errors';
+import {
+  boolean,
+  duration,
+  oneOrMore,
+  optional,
+  readOptions,
+  type Rules,
+  withDefault,
+} from '../packages/remoting/options';
+import { now, sleep, within } from '../packages/remoting/time';
 import { askOffsets } from './broker/admin';
 import type { Broker } from './broker/broker';
 
+const IDLE_POLL_MS = 5;
+/** Each move of the clock costs a poll, so with this many delayed messages or more it passes several at once. */
+const SKIPPED_ONE_BY_ONE = 8;
+
+/** The options of `waitForIdle`. */
+export interface WaitForIdleOptions {
+  /** Real time after which it rejects, saying what is pending. Default 4,000, which is inside Jest's own limit. */
+  readonly timeoutMs?: number;
+  /** Also waits for the group's retries and delayed messages, moving the clock on. Default false. */
+  readonly skipDelays?: boolean;
+  /** The topics to look at. Default: all that the group subscribes to, and its retries. */
+  readonly topics?: string | readonly string[];
+}
+
+const rules = {
+  timeoutMs: withDefault(duration(), 4000),
+  skipDelays: withDefault(boolean, false),
+  topics: optional(oneOrMore(topicRule)),
+} satisfies Rules<WaitForIdleOptions>;
+
+/** A cluster's clock. */
+interface Time {
+  now(): number;
+  advanceTime(ms: number): void;
+}
+
+/** Polls until nothing is pending for the group, and rejects with what still is at the timeout. */
+export async function waitForIdle(
+  masters: readonly Broker[],
+  time: Time,
+  group: string,
+  options: WaitForIdleOptions,
+): Promise<void> {
+  groupRule(group, 'group');
+  const { timeoutMs, skipDelays, topics } = readOptions('waitForIdle', options, rules);
+  const deadline = now() + timeoutMs;
+  let pending = ['a member has not answered when asked for its offsets'];
+  do {
+    // Anything whose timer is about to fire counts as due.
+    time.advanceTime(0);
+    const watched = topics ?? topicsOf(masters, group);
+    const skip = (): boolean => skipDelays && skipToNextDelay(masters, time, [...watched, deadLetterTopicOf(group)]);
+    skip();
+    const finding = findPending(masters, group, watched);
+    if (!(await within(Math.max(deadline - now(), 100), finding))) break;
+    pending = [...missing(masters, topics ?? []), ...(await finding)];
+    if (pending.length === 0 && !skip()) return;
+    await sleep(IDLE_POLL_MS);
+  } while (now() < deadline);
+  const causes = pending.slice(0, 10).join('; ') + (pending.length > 10 ? `; and ${pending.length - 10} more` : '');
+  throw new TimeoutError(`The group ${quote(group)} was not idle after ${timeoutMs} ms: ${causes || 'retries go on'}.`);
+}
+
+/** Moves the clock to the next delayed message of these topics, or past a share of many. False if there is none. */
+function skipToNextDelay(masters: readonly Broker[], time: Time, topics: string[]): boolean {
+  const times = masters
+    .flatMap(({ store }) => [...store.delayed].flatMap(({ topic, dueAt }) => (topics.includes(topic) ? dueAt : [])))
+    .sort((a, b) => a - b);
+  const next = times[Math.floor(times.length / SKIPPED_ONE_BY_ONE)];
+  if (next !== undefined) time.advanceTime(Math.max(0, Math.ceil(next - time.now())));
+  return next !== undefined;
+}
+
+/** A misspelt topic must not pass for one that has been consumed. */
+function missing(masters: readonly Broker[], topics: readonly string[]): string[] {
+  const unknown = topics.filter((topic) => !masters.some((broker) => broker.topics.has(topic)));
+  return unknown.map((topic) => `the topic ${quote(topic)} does not exist`);
+}
+
 /** The topics that a group reads: those in its heartbeats, or else those on which it has committed. */
-export function topicsOf(masters: readonly Broker[], group: string): string[] {
+function topicsOf(masters: readonly Broker[], group: string): string[] {
   const online = masters.flatMap((broker) => broker.members.online(group) ?? []);
   const views = online.length > 0 ? online : masters.flatMap((broker) => broker.members.lastSeen(group) ?? []);
   const subscribed = views.flatMap(({ subscriptions }) => [...subscriptions.keys()]);
@@ -13,11 +92,7 @@ export function topicsOf(masters: readonly Broker[], group: string): string[] {
 }
 
 /** What keeps a group from being idle, one phrase for each cause. */
-export async function findPending(
-  masters: readonly Broker[],
-  group: string,
-  topics: readonly string[],
-): Promise<string[]> {
+async function findPending(masters: readonly Broker[], group: string, topics: readonly string[]): Promise<string[]> {
   if (topics.length === 0) return ['no consumer of that group has subscribed to anything'];
   const pending: string[] = [];
   const isBroadcast = masters.some((broker) => broker.members.lastSeen(group)?.data.messageModel === 'BROADCASTING');

@@ -1,6 +1,7 @@
 export { RequestCode, ResponseCode } from '../packages/protocol/codes';
+export type { WaitForIdleOptions } from './idle';
 export type { MockMessage, PublishedMessage } from './messages';
-export { MockCluster, type QueueOffsets, type WaitForIdleOptions } from './mock-cluster';
+export { MockCluster, type QueueOffsets } from './mock-cluster';
 export type { MockClusterOptions } from './options';
 export type {
   InterceptedRequest,

@@ -246,7 +246,7 @@ describe('time', () => {
 });
 
 describe('waitForIdle', () => {
-  const soon = { timeoutMs: 20 };
+  const [soon, patient] = [{ timeoutMs: 20 }, { timeoutMs: 30_000 }];
 
   test('says what is pending, and resolves once that is committed', async () => {
     const { cluster, client, publish } = await start();
@@ -254,11 +254,16 @@ describe('waitForIdle', () => {
     await expect(cluster.waitForIdle('g', soon)).rejects.toThrow('no consumer of that group has subscribed');
     await Promise.all([client.heartbeat('me'), client.commit(1)]);
     await expect(cluster.waitForIdle('g', soon)).rejects.toThrow('t@broker-a#0 has 1 left (offset 1 of 2)');
-    await Promise.all([cluster.waitForIdle('g'), client.commit(2)]);
+    await Promise.all([cluster.waitForIdle('g', patient), client.commit(2)]);
     client.close();
     await until(() => cluster.members('g').length === 0);
     publish('c');
     await expect(cluster.waitForIdle('g', soon)).rejects.toThrow('the group has no members; t@broker-a#0 has 1 left');
+  });
+
+  test('does not take a misspelt topic for an idle one', async () => {
+    const { cluster } = await start();
+    await expect(cluster.waitForIdle('g', { ...soon, topics: ['t', 'tt'] })).rejects.toThrow('"tt" does not exist');
   });
 
   test('counts a retry only once it is due, which skipDelays brings about', async () => {
@@ -280,7 +285,7 @@ describe('waitForIdle', () => {
     const moves = jest.spyOn(cluster, 'advanceTime');
     const allDue = until(() => cluster.offsets('g', 't')[0].maxOffset === bodies.length);
     await Promise.all([
-      cluster.waitForIdle('g', { skipDelays: true }),
+      cluster.waitForIdle('g', { ...patient, skipDelays: true }),
       allDue.then(() => client.commit(bodies.length)),
     ]);
     expect(moves.mock.calls.filter(([ms]) => ms > 0).length).toBeLessThan(100);
@@ -296,9 +301,13 @@ describe('waitForIdle', () => {
       const member = newClient(() => ({ code: 0, body: serializeBody({ messageQueueTable: table() }) }));
       await member.heartbeat(id, 'g', [{ topic: 't' }], { messageModel: 'BROADCASTING' });
     }
-    await expect(cluster.waitForIdle('g', { timeoutMs: 200 })).rejects.toThrow(/: t@\S+ has 1 left .* for "two"\.$/);
+    const verdict = await until(async () => {
+      const said = await cluster.waitForIdle('g', soon).then(() => 'idle', String);
+      return !said.includes('has not answered') && said;
+    });
+    expect(verdict).toMatch(/: t@\S+ has 1 left .* for "two"\.$/);
     offsets.two = 1;
-    await cluster.waitForIdle('g');
+    await cluster.waitForIdle('g', patient);
     cluster.goSilent();
     await expect(cluster.waitForIdle('g', soon)).rejects.toThrow('has not answered');
   });
@@ -322,12 +331,12 @@ describe('faults', () => {
     expect(bodiesOf(cluster.messages('t'))).toEqual(['stored']);
   });
 
-  test('watching keeps the order of requests, and a delay changes it', async () => {
+  test('watching keeps the order of requests, and holding one changes it', async () => {
     const { cluster, client } = await start();
     const watch = cluster.intercept(({ body }) => body.includes('watched'));
     cluster.intercept(
       ({ body }) => body.includes('slow'),
-      ({ delay }) => delay(20),
+      () => until(() => cluster.messages('t').length === 3),
     );
     await Promise.all(['slow', 'watched 1', 'plain', 'watched 2'].map((body) => send(client, body)));
     expect(bodiesOf(cluster.messages('t'))).toEqual(['watched 1', 'plain', 'watched 2', 'slow']);

@@ -1,48 +1,22 @@
 import type { MessageExt } from '../packages/protocol/message-ext';
 import type { MessageQueue } from '../packages/protocol/message-queue';
 import { deadLetterTopicOf, groupRule, topicRule } from '../packages/protocol/names';
-import { Property } from '../packages/protocol/properties';
-import { IllegalStateError, InvalidArgumentError, messageOf, quote, TimeoutError } from '../packages/remoting/errors';
-import {
-  boolean,
-  duration,
-  integer,
-  oneOf,
-  oneOrMore,
-  optional,
-  readOptions,
-  text,
-  withDefault,
-} from '../packages/remoting/options';
-import { now, within } from '../packages/remoting/time';
+import { IllegalStateError, InvalidArgumentError, quote } from '../packages/remoting/errors';
+import { integer, oneOf, oneOrMore, optional, readOptions, text, withDefault } from '../packages/remoting/options';
 import { Broker } from './broker/broker';
 import { dispatch } from './broker/dispatch';
-import { prepare } from './broker/put';
-import { stamp } from './broker/send';
-import { Clock, pause } from './clock';
-import { findPending, topicsOf } from './idle';
-import { type MockMessage, type PublishedMessage, readyToView, toDraft, viewRecords } from './messages';
+import { Clock } from './clock';
+import { waitForIdle, type WaitForIdleOptions } from './idle';
+import { type MockMessage, type PublishedMessage, toDraft, viewRecords } from './messages';
 import { serveNameServer } from './name-server';
 import { type MockClusterOptions, PROTOCOL_VERSIONS, queueCountRule, readSettings, type Settings } from './options';
+import { preparePublish } from './publish';
 import { QueuePicker } from './queue-picker';
 import { Faults } from './wire/faults';
 import { FrameServer } from './wire/frame-server';
 
 const DEFAULT_QUEUES = 4;
 const SWEEP_INTERVAL_MS = 10_000;
-const IDLE_POLL_MS = 5;
-/** Each move of the clock costs a poll, so with this many delayed messages or more it passes several at once. */
-const SKIPPED_ONE_BY_ONE = 8;
-
-/** The options of `waitForIdle`. */
-export interface WaitForIdleOptions {
-  /** Real time after which it rejects, saying what is pending. Default 4,000, which is inside Jest's own limit. */
-  readonly timeoutMs?: number;
-  /** Also waits for the group's retries and delayed messages, moving the clock on. Default false. */
-  readonly skipDelays?: boolean;
-  /** The topics to look at. Default: all that the group subscribes to, and its retries. */
-  readonly topics?: string | readonly string[];
-}
 
 /** One queue's offsets, and a group's place in it. */
 export interface QueueOffsets extends MessageQueue {
@@ -124,25 +98,12 @@ export class MockCluster extends Faults {
   publish(messages: MockMessage | readonly MockMessage[]): PublishedMessage[] {
     this.#requireRunning();
     const routes = new Map<string, MessageQueue[]>();
-    const bornTimestamp = this.now();
     const stores = [messages].flat().map((message) => {
       const draft = toDraft(message);
       const queues = routes.get(draft.topic) ?? this.#writableQueues(draft.topic);
       routes.set(draft.topic, queues);
       const messageQueue = this.#picker.pick(draft, queues);
-      const broker = this.#master(messageQueue);
-      if (!broker.isV5 && Property.TIMER_DELIVER_MS in draft.properties) {
-        throw new InvalidArgumentError('RocketMQ 4.9 has no timed delivery. Use delayLevel.');
-      }
-      void readyToView(draft.sysFlag);
-      try {
-        stamp(broker, draft.properties);
-        const store = prepare(broker, { bornTimestamp, ...draft, queueId: messageQueue.queueId });
-        const { msgId } = draft;
-        return () => ({ msgId, messageQueue, queueOffset: store().queueOffset });
-      } catch (cause) {
-        throw new InvalidArgumentError(messageOf(cause), { cause });
-      }
+      return preparePublish(this.#master(messageQueue), draft, messageQueue);
     });
     return stores.map((store) => store());
   }
@@ -151,31 +112,8 @@ export class MockCluster extends Faults {
    * Resolves once everything that is due for the group has been consumed and committed. A message that was sent back
    * counts as consumed until its retry is due. For a broadcast group, every connected member must have caught up.
    */
-  async waitForIdle(group: string, options: WaitForIdleOptions = {}): Promise<void> {
-    groupRule(group, 'group');
-    const { timeoutMs, skipDelays, topics } = readOptions('waitForIdle', options, {
-      timeoutMs: withDefault(duration(), 4000),
-      skipDelays: withDefault(boolean, false),
-      topics: optional(oneOrMore(topicRule)),
-    });
-    const deadline = now() + timeoutMs;
-    let pending = ['a member has not answered when asked for its offsets'];
-    do {
-      // Anything whose timer is about to fire counts as due.
-      this.advanceTime(0);
-      const watched = topics ?? topicsOf(this.#masters, group);
-      const skip = (): boolean => skipDelays && this.#skipDelays([...watched, deadLetterTopicOf(group)]);
-      skip();
-      const finding = findPending(this.#masters, group, watched);
-      if (!(await within(Math.max(deadline - now(), 100), finding))) break;
-      pending = await finding;
-      if (pending.length === 0 && !skip()) return;
-      await pause(IDLE_POLL_MS);
-    } while (now() < deadline);
-    const causes = pending.slice(0, 10).join('; ') + (pending.length > 10 ? `; and ${pending.length - 10} more` : '');
-    throw new TimeoutError(
-      `The group ${quote(group)} was not idle after ${timeoutMs} ms: ${causes || 'retries go on'}.`,
-    );
+  waitForIdle(group: string, options: WaitForIdleOptions = {}): Promise<void> {
+    return waitForIdle(this.#masters, this, group, options);
   }
 
   /** The cluster's time in epoch milliseconds: real time plus all that `advanceTime` has added. */
@@ -295,16 +233,6 @@ export class MockCluster extends Faults {
   #syncSlave(master: Broker): void {
     const slave = this.#brokers.find((broker) => !broker.isMaster && broker.store === master.store);
     if (slave?.running) slave.offsets.copyFrom(master.offsets);
-  }
-
-  /** Moves the clock to the next delayed message of these topics, or past a share of many. False if there is none. */
-  #skipDelays(topics: string[]): boolean {
-    const times = this.#masters
-      .flatMap(({ store }) => [...store.delayed].flatMap(({ topic, dueAt }) => (topics.includes(topic) ? dueAt : [])))
-      .sort((a, b) => a - b);
-    const next = times[Math.floor(times.length / SKIPPED_ONE_BY_ONE)];
-    if (next !== undefined) this.advanceTime(Math.max(0, Math.ceil(next - this.now())));
-    return next !== undefined;
   }
 
   #writableQueues(topic: string): MessageQueue[] {

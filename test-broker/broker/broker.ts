@@ -15,7 +15,7 @@ import { MessageStore } from './message-store';
 import { OffsetTable } from './offset-table';
 
 export const CLUSTER_NAME = 'DefaultCluster';
-export const READ_WRITE = Permission.READ | Permission.WRITE;
+const READ_WRITE = Permission.READ | Permission.WRITE;
 const CLIENT_TIMEOUT_MS = 10_000;
 
 export type TopicConfig = Omit<QueueData, 'brokerName'>;

@@ -4,7 +4,7 @@ import type { Peer } from '../wire/peer';
 
 const HEARTBEAT_TTL_MS = 120_000;
 
-export interface Member {
+interface Member {
   readonly clientId: string;
   readonly version: number;
   readonly heardAt: number;

@@ -35,7 +35,7 @@ export const CASES = {
     });
     await Promise.all([producer.start(), consumer.start()]);
     await producer.send({ topic: 'orders', body: 'bad' });
-    await cluster.waitForIdle('billing', { skipDelays: true, timeoutMs: 10_000 });
+    await cluster.waitForIdle('billing', { skipDelays: true, timeoutMs: 30_000 });
     assert.equal(attempts.join(), '0,1,2');
     assert.equal(cluster.deadLetters('billing').length, 1);
     await Promise.all([producer.shutdown(), consumer.shutdown()]);

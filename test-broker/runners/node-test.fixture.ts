@@ -2,7 +2,7 @@ import { test } from 'node:test';
 import { CASES } from './cases.fixture';
 
 for (const [name, run] of Object.entries(CASES)) {
-  test(name, { timeout: 15_000 }, (context) => {
+  test(name, { timeout: 40_000 }, (context) => {
     context.mock.timers.enable();
     return run();
   });

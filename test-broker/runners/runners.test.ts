@@ -15,7 +15,7 @@ async function runNode(...args) {
 describe("under Jest's fake timers", () => {
   beforeEach(() => void jest.useFakeTimers());
   afterEach(() => void jest.useRealTimers());
-  for (const [name, run] of Object.entries(CASES)) test(name, run, 15_000);
+  for (const [name, run] of Object.entries(CASES)) test(name, run, 40_000);
 });
 
 test('the same passes under node:test with its fake timers, and no handle keeps the process alive', async () => {

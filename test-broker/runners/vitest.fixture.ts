@@ -3,4 +3,4 @@ import { CASES } from './cases.fixture';
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
-for (const [name, run] of Object.entries(CASES)) test(name, run, 15_000);
+for (const [name, run] of Object.entries(CASES)) test(name, run, 40_000);

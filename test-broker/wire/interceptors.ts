@@ -4,7 +4,7 @@ import { RequestCode } from '../../packages/protocol/codes';
 import { SEND_FIELD_LETTERS } from '../../packages/protocol/requests';
 import type { Command, Payload } from '../../packages/remoting/command';
 import { callback, refuse } from '../../packages/remoting/options';
-import { pause } from '../clock';
+import { setTimeout } from '../../packages/remoting/timers';
 import { type Answer, replyTo } from './peer';
 
 /** A reply: a response code, and optionally a remark, header fields (`ext`) and a body. */
@@ -126,7 +126,7 @@ export class Interceptors {
           verdict = { reply };
         },
         drop: () => void (verdict = { reply: undefined }),
-        delay: (ms: number) => pause(ms, { ref: false }),
+        delay: (ms: number) => new Promise<void>((resolve) => setTimeout(resolve, ms).unref()),
       };
       const result = link.handle({ ...seen, ...controls }, seen);
       if (isPromise(result)) await result;

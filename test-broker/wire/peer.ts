@@ -10,7 +10,7 @@ import {
 } from '../../packages/remoting/command';
 import { messageOf } from '../../packages/remoting/errors';
 import { FrameReader } from '../../packages/remoting/frame-reader';
-import { clearRealTimeout, setRealTimeout } from '../clock';
+import { clearTimeout, setTimeout } from '../../packages/remoting/timers';
 
 /** What a request comes to. Nothing is sent for undefined. A reply that is passed on keeps its sender's version. */
 export type Answer = (Payload & { readonly version?: number }) | undefined;
@@ -66,11 +66,11 @@ export class Peer {
     if (request.flag & Flag.ONE_WAY || this.socket.destroyed) return Promise.resolve(undefined);
     return new Promise((resolve) => {
       const settle = (reply?: Command): void => {
-        clearRealTimeout(timer);
+        clearTimeout(timer);
         this.#waiting.delete(opaque);
         resolve(reply);
       };
-      const timer = timeoutMs === undefined ? undefined : setRealTimeout(settle, timeoutMs);
+      const timer = timeoutMs === undefined ? undefined : setTimeout(settle, timeoutMs);
       this.#waiting.set(opaque, settle);
     });
   }
