@@ -1,11 +1,10 @@
-import type { ChildProcessWithoutNullStreams } from 'node:child_process';
 import { readFile } from 'node:fs/promises';
 import path from 'node:path';
-import { build } from 'esbuild';
 import { within } from '../../packages/remoting/time';
 import { type JavaOptions, spawnJava } from '../java';
-import { type LineProcess, readLines, Sandbox } from '../java/sandbox';
 import { CACHE, VERSIONS } from '../java/toolchain';
+import type { LineProcess } from '../process/line-process';
+import { bundleProgram, spawnNode } from '../process/node-program';
 
 /** Where bundles, profiles and results go. It is inside the package, so a bundle can require it by name. */
 export const OUTPUT = path.join(CACHE, 'bench');
@@ -22,16 +21,11 @@ export class Worker implements AsyncDisposable {
     this.#process = process;
   }
 
-  /** Runs `workers/<name>.ts` on plain Node and the built package, so that no transpiler counts in its memory. */
+  /** Runs `workers/<name>.ts` on plain Node and the built package. */
   static async node(name: string, flags: readonly string[] = []): Promise<Worker> {
     const outfile = path.join(OUTPUT, `${name}.js`);
-    const entryPoints = [path.join(__dirname, 'workers', `${name}.ts`)];
-    await build({ entryPoints, outfile, bundle: true, platform: 'node', packages: 'external', tsconfigRaw: {} });
-    const sandbox = new Sandbox();
-    const child = sandbox.spawn(process.execPath, [...flags, outfile], {
-      env: { ...process.env, HOME: sandbox.folder },
-    });
-    return new Worker(name, readLines(sandbox, child as ChildProcessWithoutNullStreams));
+    await bundleProgram(path.join(__dirname, 'workers', `${name}.ts`), outfile);
+    return new Worker(name, spawnNode([...flags, outfile]));
   }
 
   /** Runs `scripts/java/<name>.java` on a JVM at its defaults. */

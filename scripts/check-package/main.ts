@@ -1,16 +1,14 @@
 /** Checks the package as users get it: packed or from git, installed in an empty folder, on the oldest and newest Node. */
 import { equal, match } from 'node:assert/strict';
-import { once } from 'node:events';
 import { copyFile, cp, mkdir, readdir, symlink, writeFile } from 'node:fs/promises';
 import path from 'node:path';
 import { createInterface } from 'node:readline';
 import type { Readable } from 'node:stream';
-import { text } from 'node:stream/consumers';
 import { pathToFileURL } from 'node:url';
 import { build, type BuildOptions } from 'esbuild';
 import { runMain } from '../cluster/run-main';
-import { endProcess, Sandbox } from '../java/sandbox';
 import { ROOT } from '../java/toolchain';
+import { endProcess, outputOf, Sandbox } from '../process/sandbox';
 
 const NAME = 'rocketmq-remoting';
 /** The oldest that `engines` allows, and the newest LTS line. */
@@ -33,13 +31,9 @@ const tool = (name: string): string => path.join(ROOT, 'node_modules/.bin', name
 /** Gives a command's standard output. A process that does not exit by itself fails. */
 async function run(cwd: string, command: string, ...args: string[]): Promise<string> {
   const child = sandbox.spawn(command, args, { cwd, env, stdio: ['ignore', 'pipe', 'pipe'], timeout: TIMEOUT_MS });
-  const [out, err] = await Promise.all([
-    text(child.stdout as Readable),
-    text(child.stderr as Readable),
-    once(child, 'exit'),
-  ]);
-  if (child.exitCode !== 0) throw new Error(`${command} ${args.join(' ')} failed.\n${out}${err}`);
-  return out.trim();
+  const { stdout, stderr } = await outputOf(child);
+  if (child.exitCode !== 0) throw new Error(`${command} ${args.join(' ')} failed.\n${stdout}${stderr}`);
+  return stdout.trim();
 }
 
 async function step<T>(title: string, work: () => Promise<T>): Promise<T> {
@@ -83,27 +77,11 @@ async function installNode(version: string): Promise<string> {
 async function compile(project: string): Promise<void> {
   for (const extension of ['cts', 'mts', 'ts'])
     await copyFile(path.join(__dirname, 'user-program.ts'), path.join(project, `program.${extension}`));
-  const common = [
-    '--strict',
-    '--target',
-    'es2022',
-    '--types',
-    'node',
-    '--typeRoots',
-    path.join(ROOT, 'node_modules/@types'),
-  ];
-  await run(project, tool('tsc'), ...common, '--module', 'nodenext', 'program.cts', 'program.mts');
-  await run(
-    project,
-    tool('tsc'),
-    ...common,
-    '--module',
-    'esnext',
-    '--moduleResolution',
-    'bundler',
-    '--noEmit',
-    'program.ts',
-  );
+  const types = ['--types', 'node', '--typeRoots', path.join(ROOT, 'node_modules/@types')];
+  const tsc = (...args: string[]): Promise<string> =>
+    run(project, tool('tsc'), '--strict', '--target', 'es2022', ...types, ...args);
+  await tsc('--module', 'nodenext', 'program.cts', 'program.mts');
+  await tsc('--module', 'esnext', '--moduleResolution', 'bundler', '--noEmit', 'program.ts');
 }
 
 async function consume(node: string, folder: string, file: string, codec = 'ZSTD'): Promise<void> {

@@ -79,7 +79,7 @@ export class Group {
     await sleep(this.#random(1000));
     const killedAt = Date.now();
     await victim.kill();
-    this.allowedRepeats += victim.workBetween(killedAt - CRASH_WINDOW_MS, Infinity);
+    this.allowedRepeats += victim.workSince(killedAt - CRASH_WINDOW_MS);
     await sleep(3000);
     await this.#start(seat);
   }

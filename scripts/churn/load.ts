@@ -5,7 +5,6 @@ import type { Sent } from './ledger';
 
 const BATCH = 3;
 const INTERVAL_MS = 100;
-export const RATE_PER_QUEUE = (BATCH * 1000) / INTERVAL_MS;
 
 /** A steady stream into each queue of a topic. No key is sent twice, so every repeat is a consumer's. */
 export class Load implements AsyncDisposable {

@@ -1,10 +1,9 @@
-import type { ChildProcessWithoutNullStreams } from 'node:child_process';
 import path from 'node:path';
-import { build } from 'esbuild';
 import { within } from '../../packages/remoting/time';
 import { spawnJava, VERSIONS } from '../java';
-import { type LineProcess, readLines, Sandbox } from '../java/sandbox';
 import { CACHE, ROOT } from '../java/toolchain';
+import type { LineProcess } from '../process/line-process';
+import { bundleProgram, spawnNode } from '../process/node-program';
 import type { Delivery } from './ledger';
 
 export const MODES = ['concurrent', 'orderly', 'lite-pull'] as const;
@@ -12,7 +11,7 @@ export type Mode = (typeof MODES)[number];
 export type Client = 'ours' | 'java';
 
 /** How long a member works on each message. */
-export const WORK_MS = 2;
+const WORK_MS = 2;
 const PATIENCE_MS = 90_000;
 const JAVA_RESTARTS = 4;
 const PROGRAM = path.join(CACHE, 'churn', 'consumer-process.js');
@@ -38,11 +37,8 @@ export interface MemberOptions {
 
 /** Joins our member's program with dist/ as it is now, so that a build during a long run changes nothing. */
 export async function prepareProgram(): Promise<void> {
-  await build({
-    entryPoints: [path.join(__dirname, 'consumer-process.ts')],
-    alias: { 'rocketmq-remoting': path.join(ROOT, 'dist/packages/index.js') },
-    ...{ outfile: PROGRAM, bundle: true, platform: 'node', packages: 'external', tsconfigRaw: {} },
-  });
+  const alias = { 'rocketmq-remoting': path.join(ROOT, 'dist/packages/index.js') };
+  await bundleProgram(path.join(__dirname, 'consumer-process.ts'), PROGRAM, alias);
 }
 
 /** One consumer process. */
@@ -90,9 +86,9 @@ export class Member {
     return member;
   }
 
-  /** How many messages it began between these times. */
-  workBetween(from: number, to: number): number {
-    return this.#times.filter((at) => at >= from && at <= to).length;
+  /** How many messages it began since that time. */
+  workSince(from: number): number {
+    return this.#times.filter((at) => at >= from).length;
   }
 
   /** Throws if it has ended without being told to, or with an error. */
@@ -130,9 +126,4 @@ export class Member {
     const { code, stderr } = await this.#process.exited;
     if (!this.#dismissed || code) this.#crash = new Error(`A member of ${group} crashed.\n${stderr.slice(-3000)}`);
   }
-}
-
-function spawnNode(args: readonly string[]): LineProcess {
-  const sandbox = new Sandbox();
-  return readLines(sandbox, sandbox.spawn(process.execPath, args) as ChildProcessWithoutNullStreams);
 }

@@ -7,7 +7,7 @@ import type { Figures, Outage, Sent } from './ledger';
 import { Load } from './load';
 import { type Client, type Mode, MODES } from './member';
 
-export const QUEUES_PER_BROKER = 4;
+const QUEUES_PER_BROKER = 4;
 const TOPIC = 'churn';
 /** Outlasts a lock's expiry and a Java member's next rebalance. What is undelivered then counts as lost. */
 const CATCH_UP_MS = 150_000;

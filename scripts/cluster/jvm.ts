@@ -1,11 +1,8 @@
-import { once } from 'node:events';
 import { mkdir, writeFile } from 'node:fs/promises';
 import path from 'node:path';
-import type { Readable } from 'node:stream';
-import { text } from 'node:stream/consumers';
 import { QUICK_START } from '../java';
-import type { Sandbox } from '../java/sandbox';
 import { compile, resolveJars, rocketMQArtifacts, runTool, type Version } from '../java/toolchain';
+import { outputOf, type Sandbox } from '../process/sandbox';
 
 const OPENED = ['java.nio', 'sun.nio.ch', 'jdk.internal.ref', 'jdk.internal.misc'];
 
@@ -44,8 +41,7 @@ export async function runMqadmin(
     ...['-cp', await compile('AdminLauncher', await resolveJars(rocketMQArtifacts(target.version)))],
     ...['AdminLauncher', ...args, '-n', target.namesrvAddr],
   ]);
-  const streams = [child.stdout, child.stderr] as [Readable, Readable];
-  const [stdout, stderr] = await Promise.all([text(streams[0]), text(streams[1]), once(child, 'exit')]);
+  const { stdout, stderr } = await outputOf(child);
   if (child.exitCode !== 0 || stderr.includes('\n\tat ')) {
     throw new Error(`mqadmin ${args[0] ?? ''} failed:\n${stdout}${stderr}`);
   }

@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import path from 'node:path';
 import { connect } from 'amqplib';
-import { Sandbox } from '../java/sandbox';
+import { Sandbox } from '../process/sandbox';
 import { reservePorts } from './ports';
 import { Server } from './server';
 

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { writeFile } from 'node:fs/promises';
 import path from 'node:path';
 import { defaultVersion, QUICK_START } from '../java';
-import { Sandbox } from '../java/sandbox';
+import { Sandbox } from '../process/sandbox';
 import { compile, parseVersion, resolveJars, rocketMQArtifacts, type Version } from '../java/toolchain';
 import { runMqadmin, setUpHome } from './jvm';
 import { reservePorts } from './ports';

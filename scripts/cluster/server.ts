@@ -3,7 +3,7 @@ import { closeSync, openSync, readFileSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import path from 'node:path';
 import { now, sleep } from '../../packages/remoting/time';
-import { endProcess, isRunning, type Sandbox } from '../java/sandbox';
+import { endProcess, isRunning, type Sandbox } from '../process/sandbox';
 
 const START_TIMEOUT_MS = 120_000;
 

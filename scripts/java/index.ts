@@ -1,9 +1,6 @@
-import type { ChildProcessWithoutNullStreams } from 'node:child_process';
-import { type LineProcess, readLines, Sandbox } from './sandbox';
+import { type LineProcess, spawnLines } from '../process/line-process';
 import { compile, parseVersion, resolveJars, rocketMQArtifacts, runTool, type Version, VERSIONS } from './toolchain';
 
-/** A running Java program. */
-export type JavaProcess = LineProcess;
 export { type Version, VERSIONS } from './toolchain';
 
 /** How to run one of this folder's programs. */
@@ -31,22 +28,20 @@ export async function spawnJava(
   mainClass: string,
   args: readonly string[] = [],
   options: JavaOptions = {},
-): Promise<JavaProcess> {
+): Promise<LineProcess> {
   const jars = await resolveJars(options.artifacts ?? rocketMQArtifacts(options.version ?? defaultVersion()));
   const classPath = await compile(mainClass, jars);
   await runTool('java', ['-version']);
-  const sandbox = new Sandbox();
-  const child = sandbox.spawn('java', [
+  return spawnLines('java', (folder) => [
     ...(options.fullSpeed ? [] : QUICK_START),
-    `-Duser.home=${sandbox.folder}`,
-    `-Djava.io.tmpdir=${sandbox.folder}`,
+    `-Duser.home=${folder}`,
+    `-Djava.io.tmpdir=${folder}`,
     '-Dfile.encoding=UTF-8',
     // Without this the 5.x client finds the broker's log settings first, and logs to standard output.
     '-Drmq.logback.configurationFile=rmq.client.logback.xml',
     ...(options.jvmFlags ?? []),
     ...['-cp', classPath, mainClass, ...args],
-  ]) as ChildProcessWithoutNullStreams;
-  return readLines(sandbox, child);
+  ]);
 }
 
 /** Runs a program to its end with `input` on its standard input, and gives its standard output. */

@@ -1,5 +1,7 @@
-import { now, sleep } from '../../packages/remoting/time';
-import { type JavaOptions, type JavaProcess, spawnJava } from './index';
+import type { MessageQueue } from '../../packages/protocol/message-queue';
+import type { LineProcess } from '../process/line-process';
+import { until } from '../scenario/until';
+import { type JavaOptions, spawnJava } from './index';
 
 /** Where and as whom the official client connects. */
 export interface PeerOptions extends JavaOptions {
@@ -23,24 +25,17 @@ export interface PeerOutgoing {
   readonly delayLevel?: number;
 }
 
-/** A queue as Java names it. */
-export interface PeerQueue {
-  readonly topic: string;
-  readonly brokerName: string;
-  readonly queueId: number;
-}
-
 /** Java's `SendResult`. For a batch the ids are joined by commas. */
 export interface PeerSendResult {
   readonly sendStatus: string;
   readonly msgId: string;
   readonly offsetMsgId: string;
-  readonly messageQueue: PeerQueue;
+  readonly messageQueue: MessageQueue;
   readonly queueOffset: number;
 }
 
 /** Java's `MessageExt`. `properties` includes the system's own, and hosts are `ip:port`. */
-export interface PeerMessage extends PeerQueue {
+export interface PeerMessage extends MessageQueue {
   readonly body: Buffer;
   readonly tags?: string;
   readonly keys: string[];
@@ -83,12 +78,12 @@ interface Line {
 export class JavaPeer implements AsyncDisposable {
   /** All that it has consumed, in the order its listener saw it. */
   readonly messages: PeerMessage[] = [];
-  readonly #java: JavaProcess;
+  readonly #java: LineProcess;
   readonly #waiting: ((reply: Line) => void)[] = [];
   /** Resolves, once the process has ended, to the reply that every open command gets. */
   readonly #ended: Promise<Line>;
 
-  private constructor(java: JavaProcess) {
+  private constructor(java: LineProcess) {
     this.#java = java;
     this.#ended = this.#read();
   }
@@ -114,17 +109,14 @@ export class JavaPeer implements AsyncDisposable {
   }
 
   /** The queues that its consumer owns now, those of the retry topic included. */
-  assigned(): Promise<PeerQueue[]> {
+  assigned(): Promise<MessageQueue[]> {
     return this.#ask({ op: 'assigned' });
   }
 
   /** Waits until it has consumed at least `count` messages, and gives them all. */
   async waitForMessages(count: number, timeoutMs = 60_000): Promise<PeerMessage[]> {
-    const deadline = now() + timeoutMs;
-    while (this.messages.length < count) {
-      if (now() > deadline) throw new Error(`The Java peer got ${this.messages.length} of ${count} messages.`);
-      await sleep(20);
-    }
+    const progress = (): string => `the Java peer to get ${count} messages, of which it has ${this.messages.length}`;
+    await until(() => this.messages.length >= count, progress, timeoutMs);
     return this.messages;
   }
 

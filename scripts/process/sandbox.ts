@@ -1,10 +1,10 @@
-import { type ChildProcess, type ChildProcessWithoutNullStreams, spawn, type SpawnOptions } from 'node:child_process';
+import { type ChildProcess, spawn, type SpawnOptions } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtempSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { tmpdir } from 'node:os';
 import path from 'node:path';
-import { createInterface } from 'node:readline';
+import type { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 
 /** Remembers the last line of process groups it was sent, and cleans up when its input ends. */
@@ -74,29 +74,12 @@ export class Sandbox {
   }
 }
 
-/** A running program. It keeps this process alive, and never outlives it. */
-export interface LineProcess {
-  readonly child: ChildProcessWithoutNullStreams;
-  /** Its standard output, line by line, kept until it is read. */
-  readonly lines: AsyncIterableIterator<string>;
-  /** Resolves once it has ended and its temporary home folder is gone. */
-  readonly exited: Promise<{ code: number | null; stderr: string }>;
-  /** Sends `signal` (default SIGKILL) and waits for the end. */
-  stop(signal?: NodeJS.Signals): Promise<void>;
-}
-
-/** Reads the output of a sandbox's only process, and closes the sandbox when that ends. */
-export function readLines(sandbox: Sandbox, child: ChildProcessWithoutNullStreams): LineProcess {
-  const exited = Promise.all([text(child.stderr), once(child, 'exit')])
-    .then(([stderr]) => ({ code: child.exitCode, stderr }))
-    .finally(() => sandbox.close());
-  return {
-    child,
-    lines: createInterface({ input: child.stdout })[Symbol.asyncIterator](),
-    exited,
-    async stop(signal = 'SIGKILL') {
-      child.kill(signal);
-      await exited;
-    },
-  };
+/** All that a child with piped output prints, once it has ended. */
+export async function outputOf(child: ChildProcess): Promise<{ stdout: string; stderr: string }> {
+  const [stdout, stderr] = await Promise.all([
+    text(child.stdout as Readable),
+    text(child.stderr as Readable),
+    once(child, 'exit'),
+  ]);
+  return { stdout, stderr };
 }
