@@ -1,5 +1,6 @@
 import { ProtocolError } from '../remoting/errors';
 import type { Codec } from './codec';
+import { MessageFlag } from './codes';
 import { lz4 } from './lz4';
 import { zlib } from './zlib';
 import { zstd } from './zstd';
@@ -7,13 +8,12 @@ import { zstd } from './zstd';
 /** The codecs of RocketMQ's clients. Java clients before 4.9.4 read only ZLIB. */
 export type CompressionType = 'ZLIB' | 'LZ4' | 'ZSTD';
 
-const COMPRESSED = 0x1;
 const CODEC_IDS = { LZ4: 1, ZSTD: 2, ZLIB: 3 } as const satisfies Record<CompressionType, number>;
 /** By id. Producers that know only zlib leave the id at 0. */
 const CODECS = [zlib, lz4, zstd, zlib] as const;
 
 function codecId(sysFlag: number): number {
-  return (sysFlag >>> 8) & 0x7;
+  return (sysFlag & MessageFlag.CODEC) >>> 8;
 }
 
 /**
@@ -21,7 +21,7 @@ function codecId(sysFlag: number): number {
  * is cheap to call for every message.
  */
 export function loadCodec(sysFlag: number): Promise<void> | undefined {
-  return sysFlag & COMPRESSED ? CODECS[codecId(sysFlag)]?.load?.() : undefined;
+  return sysFlag & MessageFlag.COMPRESSED ? CODECS[codecId(sysFlag)]?.load?.() : undefined;
 }
 
 /**
@@ -38,5 +38,5 @@ export function inflateBody(body: Buffer, sysFlag: number, maxBytes: number): Bu
 /** Compresses a body, and gives the `sysFlag` bits that tell consumers how. */
 export async function compressBody(body: Buffer, type: CompressionType): Promise<{ body: Buffer; sysFlag: number }> {
   const id = CODEC_IDS[type];
-  return { body: await CODECS[id].compress(body), sysFlag: COMPRESSED | (id << 8) };
+  return { body: await CODECS[id].compress(body), sysFlag: MessageFlag.COMPRESSED | (id << 8) };
 }

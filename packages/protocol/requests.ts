@@ -37,21 +37,6 @@ export const SEND_FIELD_LETTERS = Object.keys(send).map(
   (name, index) => [name as keyof typeof send, String.fromCharCode(0x61 + index)] as const,
 );
 
-const pull = {
-  fields: {
-    ...groupQueue,
-    queueOffset: int,
-    maxMsgNums: int,
-    sysFlag: int,
-    commitOffset: int,
-    suspendTimeoutMillis: int,
-    subVersion: int,
-    subscription: maybe(text),
-    expressionType: maybe(text),
-  },
-  reply: { nextBeginOffset: int, minOffset: int, maxOffset: int, suggestWhichBrokerId: int },
-};
-
 export const Requests = {
   // To a name server.
   route: {
@@ -63,8 +48,21 @@ export const Requests = {
 
   // To a broker.
   send: { code: RequestCode.SEND_MESSAGE, fields: send, reply: sent },
-  pull: { code: RequestCode.PULL_MESSAGE, ...pull },
-  litePull: { code: RequestCode.LITE_PULL_MESSAGE, ...pull },
+  pull: {
+    code: RequestCode.PULL_MESSAGE,
+    fields: {
+      ...groupQueue,
+      queueOffset: int,
+      maxMsgNums: int,
+      sysFlag: int,
+      commitOffset: int,
+      suspendTimeoutMillis: int,
+      subVersion: int,
+      subscription: maybe(text),
+      expressionType: maybe(text),
+    },
+    reply: { nextBeginOffset: int, minOffset: int, maxOffset: int, suggestWhichBrokerId: int },
+  },
   queryOffset: {
     code: RequestCode.QUERY_CONSUMER_OFFSET,
     fields: { ...groupQueue, setZeroIfNotFound: maybe(bool) },

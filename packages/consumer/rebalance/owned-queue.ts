@@ -2,7 +2,7 @@ import { isRefusal } from '../../client/errors';
 import { ResponseCode } from '../../protocol/codes';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import type { MessageSelector } from '../../protocol/selector';
-import { ConnectionError, isOutage, messageOf, RocketMQError } from '../../remoting/errors';
+import { ConnectionError, RocketMQError } from '../../remoting/errors';
 import { Backoff, now, unlessAborted, within } from '../../remoting/time';
 import type { ConsumerParts } from '../consumer-parts';
 import { QueueCommitter } from '../offsets/queue-committer';
@@ -10,10 +10,11 @@ import { ProcessQueue } from '../pull/process-queue';
 import type { PullLoop } from '../pull/pull-loop';
 import { QueueGate } from '../pull/queue-gate';
 import type { QueueStatus } from '../status';
+import { commitLast } from './last-commit';
+import { QueueFaults } from './queue-faults';
 import { QueueLease } from './queue-lease';
 import type { QueueLocks } from './queue-locks';
 import { QueueMonitor } from './queue-monitor';
-import { VANISHED_BROKER_MS } from './route-watch';
 
 /** What the next owner allows, beyond `drainTimeoutMs`, for the last commit and the unlock. */
 const HANDOVER_SLACK_MS = 5000;
@@ -47,6 +48,7 @@ export class OwnedQueue {
   readonly #lease: QueueLease | undefined;
   readonly #committer: QueueCommitter;
   readonly #monitor: QueueMonitor;
+  readonly #faults: QueueFaults;
   readonly #leaving = new AbortController();
   #onAttempted: () => void = () => undefined;
   #run: { readonly queue: ProcessQueue; readonly loop: PullLoop } | undefined;
@@ -55,7 +57,6 @@ export class OwnedQueue {
   #opening = false;
   #ended = false;
   #released: Promise<void> | undefined;
-  #hopelessAt = Infinity;
 
   constructor(parts: ConsumerParts, options: OwnedQueueOptions) {
     const { queue, locks } = options;
@@ -67,6 +68,7 @@ export class OwnedQueue {
     this.attempted = new Promise((resolve) => (this.#onAttempted = resolve));
     this.#gate.paused = parts.pauses.covers(queue);
     this.#monitor = new QueueMonitor(parts, queue);
+    this.#faults = new QueueFaults(parts.health, queue);
     this.#committer = new QueueCommitter({
       queue,
       store: parts.store,
@@ -93,9 +95,8 @@ export class OwnedQueue {
     return this.#lease?.held ?? false;
   }
 
-  /** Whether its broker has been failing for long, or says that it has no such topic. */
   get hopeless(): boolean {
-    return now() >= this.#hopelessAt;
+    return this.#faults.hopeless;
   }
 
   status(): QueueStatus {
@@ -182,21 +183,21 @@ export class OwnedQueue {
   async #open(): Promise<void> {
     if (this.#opening) return;
     this.#opening = true;
-    const { health, reader } = this.#parts;
+    const { reader } = this.#parts;
     const backoff = new Backoff(100, 1000);
     while (!this.#run && !this.releasing) {
       try {
         // The topic's start offsets have all been stored, so a queue without one is new.
         const offset = (await this.#committer.load()) ?? 0;
         if (this.releasing) return;
-        health.clear(`offset ${this.key}`);
+        this.#faults.clear('offset');
         if (this.#parts.traits.orderly) this.#gate.leaseUntil = this.#lease?.trustUntil ?? Infinity;
         this.#begin(offset);
         this.#approved = offset;
         void this.#gate.hold(() => reader.gained(this.queue, this.#leaving.signal));
         this.#onAttempted();
       } catch (error) {
-        this.#failed('offset', error);
+        this.#faults.failed('offset', error);
         this.#onAttempted();
         await backoff.wait(this.#leaving.signal);
       }
@@ -212,7 +213,7 @@ export class OwnedQueue {
 
   /** Starts a run at `offset`, in place of any before it. */
   #begin(offset: number): void {
-    const { host, puller, instance, health } = this.#parts;
+    const { host, puller, instance } = this.#parts;
     this.#abortRun();
     const source = { queue: this.queue, namespace: instance.namespace, tags: this.selector.tags };
     const queue = new ProcessQueue(host, source, this.#gate, offset);
@@ -223,15 +224,12 @@ export class OwnedQueue {
       onFailure: (error) => {
         // Behind a proxy, failed pulls are the only sign that a broker has restarted.
         if (!isRefusal(error, ResponseCode.SYSTEM_BUSY)) this.#committer.doubt();
-        this.#failed('pull', error);
+        this.#faults.failed('pull', error);
       },
-      onRecovery: () => {
-        this.#hopelessAt = Infinity;
-        health.clear(`pull ${this.key}`);
-      },
+      onRecovery: () => this.#faults.clear('pull'),
     });
     this.#run = { queue, loop };
-    health.clear(`pull ${this.key}`);
+    this.#faults.clear('pull');
     if (this.releasing) queue.stop();
     queue.wake();
     loop.pump();
@@ -278,19 +276,12 @@ export class OwnedQueue {
   async #commitQuietly(): Promise<boolean> {
     try {
       await this.#committer.commit();
-      this.#parts.health.clear(`offset ${this.key}`);
+      this.#faults.clear('offset');
       return true;
     } catch (error) {
-      this.#failed('offset', error);
+      this.#faults.failed('offset', error);
       return false;
     }
-  }
-
-  #failed(activity: 'pull' | 'offset', error: unknown): void {
-    if (this.#ended) return;
-    const deleted = isRefusal(error, ResponseCode.TOPIC_NOT_EXIST);
-    this.#hopelessAt = Math.min(this.#hopelessAt, deleted ? 0 : now() + VANISHED_BROKER_MS);
-    this.#parts.health.raiseForBroker(`${activity} ${this.key}`, this.queue.brokerName, error);
   }
 
   async #release(): Promise<void> {
@@ -327,28 +318,20 @@ export class OwnedQueue {
 
   async #commitLast(): Promise<void> {
     const { config, health, closing } = this.#parts;
-    const backoff = new Backoff(50, 500);
-    const deadline = now() + config.requestTimeoutMs;
+    const committer = this.#committer;
     // While its broker is down nobody can consume the queue, and only we can mend an offset that a crash has set back.
     const mayOutwaitBroker = (): boolean => this.#lease !== undefined && !closing.aborted && !this.#hasSlave();
-    const unsaved = (): boolean =>
-      ![undefined, this.#committer.stored].includes(this.#target()) ||
-      this.#committer.busy ||
-      (this.#committer.doubtful && (this.#isTrusted(now()) || mayOutwaitBroker()));
-    while (!this.#ended && unsaved()) {
-      try {
-        await this.#committer.commit();
-        return;
-      } catch (cause) {
-        if (isOutage(cause)) this.#failed('offset', cause);
-        if (!this.hopeless && (now() < deadline || (isOutage(cause) && mayOutwaitBroker()))) await backoff.wait();
-        else {
-          const message = `The last offset of ${this.key} could not be stored, so recent messages will repeat. ${messageOf(cause)}`;
-          health.fault(this.queue.brokerName, new RocketMQError('COMMIT_FAILED', message, { cause, retriable: true }));
-          return;
-        }
-      }
-    }
+    const isUnsaved = (): boolean => committer.busy || ![undefined, committer.stored].includes(this.#target());
+    const needsCheck = (): boolean => committer.doubtful && (this.#isTrusted(now()) || mayOutwaitBroker());
+    const fault = await commitLast({
+      key: this.key,
+      committer,
+      faults: this.#faults,
+      timeoutMs: config.requestTimeoutMs,
+      isDue: () => !this.#ended && (isUnsaved() || needsCheck()),
+      mayOutwaitBroker,
+    });
+    if (fault) health.fault(this.queue.brokerName, fault);
   }
 
   /** Whether a slave stands in for the queue's master. */
@@ -381,7 +364,7 @@ export class OwnedQueue {
     this.#options.locks?.forget(this.queue);
     this.#lease?.end();
     this.#monitor.end();
-    for (const activity of ['pull', 'offset']) this.#parts.health.clear(`${activity} ${this.key}`);
+    this.#faults.end();
     this.#onAttempted();
   }
 }
