@@ -2,7 +2,8 @@ export type { ClientOptions, OutgoingRequest, RPCHook } from './client/client-op
 export { AccessDeniedError, BrokerError, TopicNotFoundError } from './client/errors';
 export { ServiceState } from './client/service-state';
 export type { Consumer } from './consumer/consumer';
-export type { FilterMessageHook, StartOptions } from './consumer/consumer-impl';
+export type { StartOptions } from './consumer/consumer-impl';
+export type { FilterMessageHook } from './consumer/filter-hooks';
 export { ConsumeFromWhere, type ConsumerOptions, MessageModel } from './consumer/consumer-options';
 export type { ConsumerEvents } from './consumer/events';
 export { DefaultLitePullConsumer } from './consumer/lite-pull/default-lite-pull-consumer';

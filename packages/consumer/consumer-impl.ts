@@ -1,42 +1,24 @@
 import { type EventEmitter, setMaxListeners } from 'node:events';
-import { types } from 'node:util';
-import { type MQClientInstance, namespaceOf } from '../client/mq-client-instance';
+import { namespaceOf } from '../client/mq-client-instance';
 import { MQClientManager } from '../client/mq-client-manager';
 import { requireState, type ServiceState } from '../client/service-state';
 import type { ConsumeDirectlyBody } from '../protocol/bodies';
-import type { MessageExt } from '../protocol/message-ext';
 import type { MessageQueue } from '../protocol/message-queue';
 import { MAX_GROUP_LENGTH, MAX_TOPIC_LENGTH, Namespace, topicRule } from '../protocol/names';
 import { type SelectorInput, toSelector } from '../protocol/selector';
-import {
-  ConnectionError,
-  IllegalStateError,
-  InvalidArgumentError,
-  isRetriable,
-  messageOf,
-  quote,
-  RocketMQError,
-  toRocketMQError,
-} from '../remoting/errors';
+import { IllegalStateError, InvalidArgumentError, quote, RocketMQError, toRocketMQError } from '../remoting/errors';
 import { abortSignal, boolean, optional, readOptions, withDefault } from '../remoting/options';
-import { Backoff, unlessAborted } from '../remoting/time';
 import type { ConsumerConfig, ConsumerOptions } from './consumer-options';
-import type { ConsumerParts, ConsumerTraits } from './consumer-parts';
+import type { ConsumerTraits } from './consumer-parts';
 import type { ConsumerEvents } from './events';
-import { asOutage, describeThrown, Health } from './health';
+import { type FilterMessageHook, FilterHooks } from './filter-hooks';
 import { CheckedOffsetStore } from './offsets/checked-offset-store';
-import { LocalFileOffsetStore } from './offsets/local-file-offset-store';
-import { RemoteBrokerOffsetStore } from './offsets/remote-broker-offset-store';
-import { StartOffsets } from './offsets/start-offsets';
 import { Pauses, type TopicsOrQueues } from './pauses';
-import { Budget } from './pull/budget';
-import type { ProcessQueueHost } from './pull/process-queue';
-import { PullAPIWrapper } from './pull/pull-api-wrapper';
 import type { QueueReader } from './queue-reader';
 import { RunningConsumer } from './running-consumer';
-import { SendBack } from './send-back';
 import type { ConsumerStatus } from './status';
 import { Subscriptions } from './subscriptions';
+import { wireParts, type Wiring } from './wiring';
 
 /** How `start()` deals with a cluster that cannot be reached. */
 export interface StartOptions {
@@ -46,18 +28,6 @@ export interface StartOptions {
   readonly signal?: AbortSignal | undefined;
 }
 
-/** Says whether to deliver a message. One that is not delivered counts as consumed. */
-export type FilterMessageHook = (message: MessageExt) => boolean;
-
-/** What a kind of consumer is given to build its reader from. */
-export interface Wiring<Config> {
-  readonly config: Config;
-  readonly instance: MQClientInstance;
-  readonly health: Health;
-  readonly sendBack: SendBack;
-}
-
-const START_ATTEMPTS = 3;
 const startRules = { waitForCluster: withDefault(boolean, false), signal: optional(abortSignal) };
 
 /** The state machine, start sequence and shutdown that the push and lite pull consumers share. */
@@ -68,7 +38,7 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
   protected readonly pauses = new Pauses();
   protected running: RunningConsumer | undefined;
   readonly #emitter: EventEmitter<ConsumerEvents>;
-  readonly #filters: FilterMessageHook[] = [];
+  readonly #filters = new FilterHooks();
   #config: Config | undefined;
   #closing = new AbortController();
   /** What `#teardown` has to undo, last first. */
@@ -144,7 +114,7 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
   }
 
   addFilter(hook: FilterMessageHook): void {
-    this.#filters.push(hook);
+    this.#filters.add(hook);
   }
 
   /** Works before the start too, on a connection of its own. */
@@ -195,7 +165,7 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
       const { config } = this;
       const traits = this.prepare(config);
       this.#checkNames(config);
-      const running = this.#wire(config, traits);
+      const running = this.#register(config, traits);
       const { store } = running.parts;
       if (store instanceof CheckedOffsetStore) {
         await store.open({ consumerGroup: config.consumerGroup, namespace: namespaceOf(config) ?? config.namespaceV2 });
@@ -204,7 +174,7 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
       signal.throwIfAborted();
       this.defer(() => running.rebalance.releaseAll());
       this.state = 'RUNNING';
-      await this.#join(running, waitForCluster);
+      await running.join(waitForCluster);
     } catch (error) {
       if (this.state === 'RUNNING') this.state = 'START_FAILED';
       this.#closing.abort(error);
@@ -221,122 +191,36 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
     throw new InvalidArgumentError('The consumer has no subscription. Call subscribe(topic) before start().');
   }
 
-  #wire(config: Config, traits: ConsumerTraits): RunningConsumer {
-    const { subscriptions, pauses } = this;
-    const { consumerGroup } = config;
-    const closing = this.#closing.signal;
+  /** Takes the group's place in the process's `MQClientInstance`. */
+  #register(config: Config, traits: ConsumerTraits): RunningConsumer {
     const manager = MQClientManager.getInstance();
     const instance = manager.acquire(config);
     this.defer(() => manager.release(instance));
-    if (instance.hasConsumer(consumerGroup)) {
+    if (instance.hasConsumer(config.consumerGroup)) {
       this.state = 'CREATE_JUST';
       throw new IllegalStateError(
-        `The group ${quote(consumerGroup)} already has a consumer in this process. Shut that one down, or give this one another instanceName.`,
+        `The group ${quote(config.consumerGroup)} already has a consumer in this process. Shut that one down, or give this one another instanceName.`,
       );
     }
-
-    const health = new Health(this.#emitter, config.logger, consumerGroup);
-    const sendBack = new SendBack(instance, consumerGroup, health);
-    const reader = this.createReader({ config, instance, health, sendBack });
-    const host = this.#createHost({ config, instance, health, sendBack }, traits, reader);
-    const puller = new PullAPIWrapper({
-      instance,
-      config,
-      subscriptions,
-      budget: host.budget,
-      pullSize: traits.pullSize,
-    });
-    puller.expect(1, traits.takeSize);
-    const local =
-      config.offsetStore ?? (config.messageModel === 'BROADCASTING' ? new LocalFileOffsetStore() : undefined);
-    const store = local ? new CheckedOffsetStore(local) : new RemoteBrokerOffsetStore(instance.queues, consumerGroup);
-    const startOffsets = new StartOffsets(instance, config, store, closing);
-    const parts: ConsumerParts = {
+    const { subscriptions, pauses } = this;
+    const parts = wireParts({
       config,
       traits,
       instance,
-      health,
-      sendBack,
       subscriptions,
       pauses,
-      store,
-      startOffsets,
-      puller,
-      host,
-      reader,
-      closing,
-    };
-
-    const running = (this.running = new RunningConsumer(parts, (record, brokerName) =>
-      this.consumeDirectly(record, brokerName),
-    ));
+      closing: this.#closing.signal,
+      emitter: this.#emitter,
+      filters: this.#filters,
+      createReader: (wiring) => this.createReader(wiring),
+    });
+    const running = (this.running = new RunningConsumer(parts, this.consumeDirectly.bind(this)));
     instance.registerConsumer(running);
     this.defer(() => {
       running.close();
       return instance.unregisterConsumer(running);
     });
     return running;
-  }
-
-  #createHost(
-    { config, health, sendBack }: Wiring<Config>,
-    { maxSpan }: ConsumerTraits,
-    reader: QueueReader,
-  ): ProcessQueueHost {
-    const filters = this.#filters;
-    const complain = (error: unknown): void =>
-      health.warn('filter hook', describeThrown(error), 'A filter hook threw, so the message is delivered.');
-    const passes = (message: MessageExt): boolean => {
-      try {
-        return filters.every((filter) => {
-          const verdict: unknown = filter(message);
-          if (types.isPromise(verdict)) {
-            verdict.catch(complain);
-            health.warn('async filter hook', {}, 'A filter hook returned a promise, so the message is delivered.');
-          }
-          // Only a clear "no" drops a message.
-          return verdict !== false;
-        });
-      } catch (error) {
-        complain(error);
-        return true;
-      }
-    };
-    return {
-      budget: new Budget(config.maxBufferedBytes),
-      maxMessageBytes: config.maxMessageBytes,
-      maxSpan,
-      wants: (message) => filters.length === 0 || passes(message),
-      onReady: (queue) => reader.wake(queue),
-      onCodecFailure: (error) => health.raise('codec', '', error),
-      onUndecodable: (queue, message, cause, onSafe) => {
-        const text = `Message ${quote(message.msgId)} at offset ${message.queueOffset} of ${queue.key} cannot be inflated, and goes to the dead-letter topic. ${messageOf(cause)}`;
-        health.fault(message.topic, new RocketMQError('MESSAGE_UNDECODABLE', text, { cause }));
-        void sendBack.deadLetter(queue, message, 'undecodable', onSafe);
-      },
-    };
-  }
-
-  async #join({ rebalance, parts }: RunningConsumer, waitForCluster: boolean): Promise<void> {
-    const backoff = new Backoff(100, 2000);
-    for (let attempt = 1; ; attempt++) {
-      try {
-        await unlessAborted(rebalance.start(), parts.closing);
-        parts.health.clear('start');
-        return;
-      } catch (error) {
-        parts.closing.throwIfAborted();
-        // One dropped connection does not mean that the cluster is down.
-        const again = waitForCluster
-          ? isRetriable(error)
-          : error instanceof ConnectionError && attempt < START_ATTEMPTS;
-        if (!again) throw error;
-        const outage = rebalance.brokerNames().size > 0 ? 'BROKER_UNREACHABLE' : 'NAMESRV_UNREACHABLE';
-        if (waitForCluster) parts.health.raise('start', '', asOutage(outage, error));
-        await backoff.wait(parts.closing);
-        parts.closing.throwIfAborted();
-      }
-    }
   }
 
   async #shutdown(): Promise<void> {

@@ -1,8 +1,8 @@
 import { EventEmitter } from 'node:events';
-import { callback } from '../remoting/options';
-import type { ConsumerImpl, FilterMessageHook, StartOptions } from './consumer-impl';
+import type { ConsumerImpl, StartOptions } from './consumer-impl';
 import type { ConsumerConfig } from './consumer-options';
 import type { ConsumerEvents } from './events';
+import type { FilterMessageHook } from './filter-hooks';
 import type { TopicsOrQueues } from './pauses';
 import type { ConsumerStatus } from './status';
 
@@ -54,7 +54,7 @@ export abstract class Consumer extends EventEmitter<ConsumerEvents> implements A
 
   /** Adds a test that each message must pass to be delivered. Returning false drops it, as consumed. */
   registerFilterMessageHook(hook: FilterMessageHook): void {
-    this.impl.addFilter(callback<FilterMessageHook>()(hook, 'The filter hook'));
+    this.impl.addFilter(hook);
   }
 
   /** What the consumer is doing and what is wrong, without a request to anyone. */

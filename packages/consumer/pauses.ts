@@ -21,10 +21,10 @@ export class Pauses {
       .map((target) =>
         typeof target === 'string' ? topicRule(target, 'The topic') : queueKey(queueRule(target, 'The queue')),
       );
-    for (const key of keys) {
-      for (const other of this.#overrides.keys()) if (other.startsWith(`${key}@`)) this.#overrides.delete(other);
-      this.#overrides.set(key, paused);
-    }
+    // A topic's entry replaces those of its queues.
+    const named = new Set(keys);
+    for (const key of this.#overrides.keys()) if (named.has(key.replace(/@.*/s, ''))) this.#overrides.delete(key);
+    for (const key of keys) this.#overrides.set(key, paused);
   }
 
   covers(queue: MessageQueue): boolean {

@@ -1,15 +1,18 @@
-import { clearInterval, setInterval } from '../remoting/timers';
 import type { GroupMember } from '../client/group-member';
-import type { ConsumeDirectlyBody, ConsumerData, ProcessQueueInfo, RunningInfoBody } from '../protocol/bodies';
+import type { ConsumerData, ProcessQueueInfo, RunningInfoBody } from '../protocol/bodies';
 import { type MessageQueue, queueKey } from '../protocol/message-queue';
-import { type RocketMQError, toRocketMQError } from '../remoting/errors';
-import { now, wallClock } from '../remoting/time';
+import { ConnectionError, isRetriable, type RocketMQError, toRocketMQError } from '../remoting/errors';
+import { Backoff, now, unlessAborted, wallClock } from '../remoting/time';
+import { clearInterval, setInterval } from '../remoting/timers';
 import type { ConsumerParts } from './consumer-parts';
+import { asOutage } from './health';
+import type { ProcessQueue } from './pull/process-queue';
 import type { OwnedQueue } from './rebalance/owned-queue';
 import { RebalanceImpl } from './rebalance/rebalance-impl';
 import { TopicStats } from './topic-stats';
 
 const TICK_MS = 100;
+const START_ATTEMPTS = 3;
 
 /** A wired consumer as its `MQClientInstance` and its brokers see it, with the one timer that drives its background work. */
 export class RunningConsumer implements GroupMember {
@@ -22,14 +25,35 @@ export class RunningConsumer implements GroupMember {
   /** It also keeps the process alive through an outage, when there may be no socket. */
   readonly #timer = setInterval(() => this.#tick(), TICK_MS);
 
-  constructor(
-    parts: ConsumerParts,
-    consumeDirectly: (record: Buffer, brokerName: string) => Promise<ConsumeDirectlyBody>,
-  ) {
+  constructor(parts: ConsumerParts, consumeDirectly: GroupMember['consumeDirectly']) {
     this.consumerGroup = parts.config.consumerGroup;
     this.parts = parts;
     this.rebalance = new RebalanceImpl(parts);
     this.consumeDirectly = consumeDirectly;
+  }
+
+  /** Joins the group and takes its first queues. */
+  async join(waitForCluster: boolean): Promise<void> {
+    const { closing, health } = this.parts;
+    const backoff = new Backoff(100, 2000);
+    for (let attempt = 1; ; attempt++) {
+      try {
+        await unlessAborted(this.rebalance.start(), closing);
+        health.clear('start');
+        return;
+      } catch (error) {
+        closing.throwIfAborted();
+        // One dropped connection does not mean that the cluster is down.
+        const again = waitForCluster
+          ? isRetriable(error)
+          : error instanceof ConnectionError && attempt < START_ATTEMPTS;
+        if (!again) throw error;
+        const outage = this.rebalance.brokerNames().size > 0 ? 'BROKER_UNREACHABLE' : 'NAMESRV_UNREACHABLE';
+        if (waitForCluster) health.raise('start', '', asOutage(outage, error));
+        await backoff.wait(closing);
+        closing.throwIfAborted();
+      }
+    }
   }
 
   close(): void {
@@ -114,10 +138,13 @@ export class RunningConsumer implements GroupMember {
     };
   }
 
+  #processQueues(): ProcessQueue[] {
+    return [...this.rebalance.owned.values()].flatMap(({ processQueue }) => processQueue ?? []);
+  }
+
   #collectStats(at: number): void {
-    const queues = [...this.rebalance.owned.values()].flatMap(({ processQueue }) => processQueue ?? []);
     this.#stats.collect(
-      queues.map(({ queue, tally }) => [queue.topic, tally]),
+      this.#processQueues().map(({ queue, tally }) => [queue.topic, tally]),
       at,
     );
   }
@@ -130,6 +157,8 @@ export class RunningConsumer implements GroupMember {
       this.rebalance.tick(at);
       if (this.#stats.isDue(at)) this.#collectStats(at);
       health.clearWhere('broker ', (brokerName) => !this.rebalance.brokerNames().has(brokerName));
+      // A queue that lacks a codec keeps its message waiting, until it is left, paused or moved past it.
+      health.clearWhere('codec', () => this.#processQueues().every(({ waiting }) => waiting === 0));
     } catch (error) {
       health.fault('tick', toRocketMQError(error));
     }

@@ -1,4 +1,5 @@
 import { execFile } from 'node:child_process';
+import { stat } from 'node:fs';
 import path from 'node:path';
 import { Readable, Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
@@ -89,6 +90,35 @@ describe('commit', () => {
   });
 });
 
+describe.each([
+  ['a timer', setTimeout],
+  ['a tick', process.nextTick],
+  ['an I/O callback', (callback) => stat(__filename, callback)],
+])('shutdown() from %s, during the work on a poll,', (_, schedule) => {
+  async function interrupted(options?) {
+    const stage = await newStage(cluster, 10);
+    const consumer = await stage.start(options);
+    await take(consumer, 4);
+    const { down } = await new Promise((resolve) => schedule(() => resolve({ down: consumer.shutdown() })));
+    return { consumer, down, committed: stage.committed };
+  }
+
+  scenario.each(['poll', 'commit', 'shutdown'])("commits it at the loop's next %s(), and no sooner", async (next) => {
+    const { consumer, down, committed } = await interrupted();
+    await sleep(200);
+    expect(await committed()).toEqual([0]);
+    await consumer[next]();
+    await down;
+    expect([await committed(), consumer.faults]).toEqual([[4], []]);
+  });
+
+  scenario('leaves it to come again if the work never ends', async () => {
+    const { consumer, down, committed } = await interrupted({ drainTimeoutMs: 200 });
+    await down;
+    expect([await committed(), consumer.faults]).toEqual([[0], ['DRAIN_TIMEOUT']]);
+  });
+});
+
 describe('for await', () => {
   scenario('the message at which a loop is left comes again, in a later loop or after a restart', async () => {
     const stage = await newStage(cluster, 10);
@@ -145,6 +175,7 @@ describe('streams', () => {
     ['Readable.from', (consumer) => [Readable.from(consumer)]],
     ['pipeline', (consumer) => [consumer]],
     ['a generator stage', (consumer) => [consumer, relay]],
+    ['Readable.from over 8 generators', (consumer) => [Readable.from(range(0, 8).reduce(relay, consumer))]],
   ])('at default settings a failing sink loses nothing that was read ahead: %s', async (_, stages) => {
     const stage = await newStage(cluster, 1500);
     const consumer = await stage.start();
@@ -159,6 +190,18 @@ describe('streams', () => {
     await consumer.shutdown();
     const [offset] = await stage.committed();
     expect([offset > 0, offset <= 1200, consumer.faults]).toEqual([true, true, []]);
+  });
+
+  test('a stream is recognised in a program that has turned stack traces off', async () => {
+    const stage = await newStage(cluster, 50);
+    const consumer = await stage.start();
+    const limit = jest.replaceProperty(Error, 'stackTraceLimit', 0);
+    const stream = Readable.from(consumer);
+    expect(Error.stackTraceLimit).toBe(0);
+    limit.restore();
+    for await (const { queueOffset } of stream) if (queueOffset === 40) break;
+    await consumer.shutdown();
+    expect(await stage.committed()).toEqual([0]);
   });
 
   scenario.each([true, false])(

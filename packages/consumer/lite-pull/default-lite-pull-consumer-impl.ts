@@ -7,11 +7,13 @@ import { type SelectorInput, toSelector } from '../../protocol/selector';
 import { timestampRule } from '../../protocol/timestamp';
 import { IllegalStateError, InvalidArgumentError, RocketMQError } from '../../remoting/errors';
 import { readOptions, refuse } from '../../remoting/options';
-import { ConsumerImpl, type Wiring } from '../consumer-impl';
+import { ConsumerImpl } from '../consumer-impl';
 import { checkStartPoint } from '../consumer-options';
 import type { ConsumerTraits } from '../consumer-parts';
 import type { ProcessQueue } from '../pull/process-queue';
 import type { OwnedQueue } from '../rebalance/owned-queue';
+import type { Wiring } from '../wiring';
+import { isContinuation } from './continuation';
 import {
   litePullAdvice,
   type LitePullConfig,
@@ -19,7 +21,7 @@ import {
   type PollOptions,
   readPollRequest,
 } from './lite-pull-options';
-import { type LastPoll, PollService } from './poll-service';
+import { PollService } from './poll-service';
 
 /** Where `seek` can go: an offset, the first message at or after a date, or either end of the queue. */
 export type SeekTarget = number | Date | 'begin' | 'end';
@@ -81,7 +83,7 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
     const service = this.service();
     const request = readPollRequest(options, this.config);
     if (this.running?.parts.puller.expect(request.minMessages, request.maxMessages)) {
-      for (const owned of this.#owned()) owned.applyPause();
+      for (const owned of this.#owned()) owned.pullMore();
     }
     return service.poll(request);
   }
@@ -133,8 +135,17 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
     await seek;
   }
 
-  close(lastPoll: LastPoll): Promise<void> {
-    this.#service?.close(lastPoll);
+  /** Code that awaited a poll goes on in a continuation. A callback is not that code, and may have interrupted it. */
+  finishAndShutdown(): Promise<void> {
+    const service = this.#service;
+    service?.close();
+    void isContinuation().then((follows) => follows && service?.settle('done'));
+    return this.shutdown();
+  }
+
+  abandonAndShutdown(): Promise<void> {
+    this.#service?.close();
+    this.#service?.settle('abandoned');
     return this.shutdown();
   }
 
@@ -157,7 +168,7 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
 
   protected createReader({ config, health }: Wiring<LitePullConfig>): PollService {
     const service = (this.#service = new PollService(config, health, (queue) => this.#redeliver(queue)));
-    this.defer(() => service.close('unknown'));
+    this.defer(() => service.close());
     return service;
   }
 

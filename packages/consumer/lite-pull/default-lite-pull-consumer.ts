@@ -2,7 +2,6 @@ import type { MessageExt } from '../../protocol/message-ext';
 import type { MessageQueue } from '../../protocol/message-queue';
 import type { SelectorInput } from '../../protocol/selector';
 import { Consumer } from '../consumer';
-import { calledByProcessEvent } from './callers';
 import { DefaultLitePullConsumerImpl, type SeekTarget } from './default-lite-pull-consumer-impl';
 import type { LitePullConsumerOptions, PollOptions } from './lite-pull-options';
 import { iterate } from './message-iterator';
@@ -85,16 +84,16 @@ export class DefaultLitePullConsumer extends Consumer implements AsyncIterable<M
   }
 
   /**
-   * Leaves the group. With `autoCommit` it commits the last poll, so call it when the work on that is done. A
-   * `for await` loop is given up to `drainTimeoutMs` to finish its current message, and then ends. Called directly by a
-   * signal handler, it waits in the same way for a polling loop's next `poll()`, `commit()` or `shutdown()`.
+   * Leaves the group. With `autoCommit` it commits the last poll, so call it when the work on that is done. Called
+   * straight from a callback, such as a signal handler or a timer, it first waits for a polling loop's next `poll()`,
+   * `commit()` or `shutdown()`. A `for await` loop always gets to finish its message. `drainTimeoutMs` bounds both waits.
    */
   override shutdown(): Promise<void> {
-    return this.#impl.close(calledByProcessEvent() ? 'running' : 'done');
+    return this.#impl.finishAndShutdown();
   }
 
   /** As `shutdown()`, but without committing the last poll: the block may be ending because the work on it threw. */
   override [Symbol.asyncDispose](): Promise<void> {
-    return this.#impl.close('unknown');
+    return this.#impl.abandonAndShutdown();
   }
 }

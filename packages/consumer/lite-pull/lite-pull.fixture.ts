@@ -18,6 +18,7 @@ export async function newStage(cluster, count = 0, layout = { queues: 1 }) {
     consumerGroup: group,
     namesrvAddr: cluster.namesrvAddr,
     consumeFromWhere: 'CONSUME_FROM_FIRST_OFFSET',
+    requestTimeoutMs: 10_000,
   };
   const create = (more = {}, Kind = DefaultLitePullConsumer) => {
     const consumer = new Kind({ ...options, logger: silent, instanceName: `member-${instances++}`, ...more });

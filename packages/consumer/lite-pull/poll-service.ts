@@ -12,9 +12,6 @@ import { PollBuffer } from './poll-buffer';
 import { RebalanceCallbacks } from './rebalance-callbacks';
 import { STREAM_TRAIL, StreamTrail } from './stream-trail';
 
-/** What a shutdown knows about the work on the last poll. */
-export type LastPoll = 'done' | 'running' | 'unknown';
-
 /** Keeps a loop that polls on after a shutdown from spinning. */
 const CLOSED_POLL_MS = 10;
 const ONE_MESSAGE = { timeoutMs: 60_000, minMessages: 1, maxMessages: 1 };
@@ -138,11 +135,16 @@ export class PollService implements QueueReader {
     return queues;
   }
 
-  /** Ends pending polls. A loop's current message is still waited for. */
-  close(lastPoll: LastPoll): void {
+  /** Ends pending polls. Work on what was handed out is still waited for. */
+  close(): void {
     this.closed = true;
     this.#arrival.fire();
-    if (this.#iterating || lastPoll === 'running') return;
+    this.#progress.fire();
+  }
+
+  /** The user has stopped working, so nothing is waited for. An iteration says that by itself, at its next step. */
+  settle(lastPoll: 'done' | 'abandoned'): void {
+    if (this.#iterating) return;
     this.#settled = true;
     // Whoever commits message by message has left the rest out on purpose.
     if (lastPoll === 'done' && this.#working && !this.#pooled) this.#pollAgain();

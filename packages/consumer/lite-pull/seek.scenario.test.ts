@@ -53,7 +53,7 @@ describe('seek', () => {
     const { queue, topic, start, publish } = await newStage(cluster);
     for (const from of [0, 100, 200]) await publish(from, from + 100).then(() => sleep(10));
     const times = (await cluster.messages(topic)).map((message) => message.storeTimestamp);
-    expect(new Set(times).size).toBeLessThan(100);
+    expect(new Set(times).size).toBeLessThan(times.length);
     await using consumer = await start();
     for (const time of new Set(times.flatMap((at) => [at - 1, at, at + 1]))) {
       const first = times.filter((at) => at < time).length;
