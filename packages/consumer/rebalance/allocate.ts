@@ -1,12 +1,7 @@
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { type Namespace, retryTopicOf } from '../../protocol/names';
 import { toRocketMQError } from '../../remoting/errors';
-import {
-  AllocateMessageQueueAveragely,
-  AllocateMessageQueueByConfig,
-  AllocateMessageQueueByMachineRoom,
-  type AllocateMessageQueueStrategy,
-} from './strategies';
+import { AllocateMessageQueueAveragely, type AllocateMessageQueueStrategy } from './strategies';
 
 const evenly = new AllocateMessageQueueAveragely();
 
@@ -22,52 +17,49 @@ export interface AllocationRequest {
 }
 
 /** This member's share of a topic's queues. Whatever the strategy returns, the result is among `queues`. */
-export function allocate({
-  strategy,
-  namespace,
-  consumerGroup,
-  clientId,
-  queues,
-  clientIds,
-}: AllocationRequest): MessageQueue[] {
+export function allocate(request: AllocationRequest): MessageQueue[] {
+  const { consumerGroup, clientId, queues } = request;
+  return queues[0]?.topic === retryTopicOf(consumerGroup) ? shareOfRetries(request) : shareOf(clientId, request);
+}
+
+/**
+ * A retry may be stored on any broker, so each retry queue needs an owner. What the strategy gives to one member stays
+ * there, as Java members expect, and what it gives to nobody is shared evenly.
+ */
+function shareOfRetries(request: AllocationRequest): MessageQueue[] {
+  const { consumerGroup, clientId, queues, clientIds } = request;
+  const members = [...new Set(clientIds)];
+  const shares = members.map((id) => shareOf(id, request));
+  const given = new Set(shares.flat());
+  // Shares overlap when the strategy knows only this member's list, and so cannot tell what the others take.
+  if (given.size < shares.flat().length) return evenly.allocate(consumerGroup, clientId, queues, members);
+  const left = queues.filter((queue) => !given.has(queue));
+  const mine = new Set(shares[members.indexOf(clientId)]);
+  for (const queue of evenly.allocate(consumerGroup, clientId, left, members)) mine.add(queue);
+  return queues.filter((queue) => mine.has(queue));
+}
+
+function shareOf(clientId: string, request: AllocationRequest): MessageQueue[] {
+  const { strategy, namespace, consumerGroup, queues, clientIds } = request;
   // Strategies see names as Java members see them, since some hash the topic.
   const wireQueues = queues.map((queue) => namespace.wrapQueue(queue));
-  const chosen = queues[0]?.topic === retryTopicOf(consumerGroup) ? forRetries(strategy) : strategy;
-  const shareOf = (id: string, ids: readonly string[]): string[] => {
+  const ask = (id: string, ids: readonly string[]): string[] => {
     try {
-      const share = chosen.allocate(namespace.wrap(consumerGroup), id, [...wireQueues], [...ids]);
+      const share = strategy.allocate(namespace.wrap(consumerGroup), id, [...wireQueues], [...ids]);
       return share.map((queue) => queueKey(namespace.wrapQueue(queue)));
     } catch (error) {
       throw toRocketMQError(error, 'ALLOCATION_FAILED', 'allocateMessageQueueStrategy failed');
     }
   };
-  const mine = new Set(shareOf(clientId, clientIds));
+  const mine = new Set(ask(clientId, clientIds));
 
-  // A connection of ours that died unnoticed stays listed for two minutes, and nobody else takes the share set aside for it.
+  // A connection that died unnoticed stays listed for two minutes, and nobody else takes the share set aside for it.
   const first = clientIds.indexOf(clientId);
   if (clientIds.lastIndexOf(clientId) > first) {
-    const taken = new Set([...new Set(clientIds)].flatMap((id) => shareOf(id, clientIds)));
+    const taken = new Set([...new Set(clientIds)].flatMap((id) => ask(id, clientIds)));
     const aliased = clientIds.map((id, index) => (id === clientId && index > first ? `${id}#${index}` : id));
     const ghosts = aliased.filter((id, index) => id !== clientIds[index]);
-    for (const key of ghosts.flatMap((id) => shareOf(id, aliased))) if (!taken.has(key)) mine.add(key);
+    for (const key of ghosts.flatMap((id) => ask(id, aliased))) if (!taken.has(key)) mine.add(key);
   }
   return queues.filter((queue) => mine.has(queueKey(namespace.wrapQueue(queue))));
-}
-
-/** Two strategies can leave queues to nobody. A retry may be stored on any broker, so each retry queue needs an owner. */
-function forRetries(strategy: AllocateMessageQueueStrategy): AllocateMessageQueueStrategy {
-  // A member knows only its own list, so it cannot tell which retry queues the others have listed.
-  if (strategy instanceof AllocateMessageQueueByConfig) return evenly;
-  if (!(strategy instanceof AllocateMessageQueueByMachineRoom)) return strategy;
-  return {
-    name: strategy.name,
-    allocate(group, clientId, queues, clientIds) {
-      const inRooms = new Set(strategy.allocate(group, clientId, queues, [clientId]));
-      const outside = queues.filter((queue) => !inRooms.has(queue));
-      return [
-        ...strategy.allocate(group, clientId, queues, clientIds),
-        ...evenly.allocate(group, clientId, outside, clientIds),
-      ];
-    },
-  };
 }

@@ -6,8 +6,16 @@ import type { AllocateMessageQueueStrategy } from './allocate-strategy';
 /** Places a key on the ring. Give a bigint to match a Java hash that uses all 64 bits. */
 export type HashFunction = (key: string) => number | bigint;
 
-/** The ring is built anew at each rebalance, on the event loop. */
+/** A ring is built on the event loop whenever the members change. */
 const MAX_VIRTUAL_NODES = 10_000;
+/** The same members are asked about for every topic. Under `AllocateMachineRoomNearby` each room has its own. */
+const RINGS_KEPT = 8;
+
+interface Ring {
+  readonly owners: ReadonlyMap<bigint, string>;
+  /** Sorted. */
+  readonly points: readonly bigint[];
+}
 
 const md5: HashFunction = (key) => createHash('md5').update(key).digest().readUInt32BE();
 
@@ -16,6 +24,7 @@ export class AllocateMessageQueueConsistentHash implements AllocateMessageQueueS
   readonly name = 'CONSISTENT_HASH';
   readonly #virtualNodes: number;
   readonly #hash: HashFunction;
+  readonly #rings = new Map<string, Ring>();
 
   /**
    * @param virtualNodes points on the ring for each member; more give more even shares
@@ -32,8 +41,7 @@ export class AllocateMessageQueueConsistentHash implements AllocateMessageQueueS
     queues: readonly MessageQueue[],
     clientIds: readonly string[],
   ): MessageQueue[] {
-    const owners = this.#ring(clientIds);
-    const points = [...owners.keys()].sort((a, b) => Number(a - b));
+    const { owners, points } = this.#ringOf(clientIds);
     return queues.filter(({ topic, brokerName, queueId }) => {
       // The key is the text of Java's MessageQueue.toString().
       const place = this.#place(`MessageQueue [topic=${topic}, brokerName=${brokerName}, queueId=${queueId}]`);
@@ -42,15 +50,23 @@ export class AllocateMessageQueueConsistentHash implements AllocateMessageQueueS
     });
   }
 
-  /** The owner of each point. As in Java, the later member wins a collision. */
-  #ring(clientIds: readonly string[]): Map<bigint, string> {
+  #ringOf(clientIds: readonly string[]): Ring {
+    const key = JSON.stringify(clientIds);
+    const ring = this.#rings.get(key) ?? this.#buildRing(clientIds);
+    if (this.#rings.size > RINGS_KEPT) this.#rings.clear();
+    this.#rings.set(key, ring);
+    return ring;
+  }
+
+  /** As in Java, the later member wins a collision. */
+  #buildRing(clientIds: readonly string[]): Ring {
     const owners = new Map<bigint, string>();
     clientIds.forEach((id, index) => {
       // An id listed twice numbers its new points on from those it has.
       const first = id === clientIds[index - 1] ? [...owners.values()].filter((owner) => owner === id).length : 0;
       for (let node = first; node < first + this.#virtualNodes; node++) owners.set(this.#place(`${id}-${node}`), id);
     });
-    return owners;
+    return { owners, points: [...owners.keys()].sort((a, b) => Number(a - b)) };
   }
 
   #place(key: string): bigint {
