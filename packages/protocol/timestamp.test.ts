@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import fc from 'fast-check';
 import { timestampRule } from './timestamp';
 
@@ -50,4 +51,25 @@ test.each([
   ...['yesterday', '', -1, 1.5, new Date(NaN), null].map((value) => [value, 'an ISO date such as']),
 ])('%j is refused: %s', (value, words) => {
   expect(() => read(value)).toThrow(words);
+});
+
+// Jest gives tests a copy of process.env, so only another process can change its zone.
+test('a local time that a clock change repeats or skips is refused with both readings', () => {
+  const cases = [
+    ['America/New_York', '2027-11-07 01:30', /05:30:00.000Z or 2027-11-07T06:30:00.000Z, as a clock change repeats/],
+    ['America/New_York', '20270314020000', /06:00:00.000Z or 2027-03-14T07:00:00.000Z, as a clock change skips/],
+    ['Australia/Lord_Howe', '2027-04-04 01:45', /14:45:00.000Z or 2027-04-03T15:15:00.000Z, as a clock change repeats/],
+    ['America/New_York', '2027-11-07 00:59:59', /^2027-11-07T04:59:59/],
+    ['America/New_York', '2027-11-07 02:00', /^2027-11-07T07:00/],
+    ['America/New_York', '2027-03-14 03:00', /^2027-03-14T07:00/],
+    ['America/New_York', '2027-11-07 01:30-05:00', /^2027-11-07T06:30/],
+    ['America/Sao_Paulo', '2018-11-04', /^2018-11-04T03:00/],
+  ];
+  const program = `for (const [zone, text] of ${JSON.stringify(cases)}) {
+    process.env.TZ = zone;
+    try { console.log(new Date(require('./timestamp').timestampRule(text, 'when')).toISOString()); }
+    catch (error) { console.log(error.message); }
+  }`;
+  const output = execFileSync(process.execPath, ['--require', 'tsx/cjs', '-e', program], { cwd: __dirname });
+  expect(String(output).trim().split('\n')).toEqual(cases.map(([, , expected]) => expect.stringMatching(expected)));
 });

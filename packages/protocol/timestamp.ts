@@ -9,7 +9,8 @@ const COMPACT = /^(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)$/;
 const CALENDAR =
   /^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:(?:[T#]|\s+)(\d\d?):(\d\d)(?::(\d\d)(?:[.,:](\d{1,9}))?)?\s*(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?$/i;
 const AGE = /^-?(\d+(?:\.\d+)?)\s*(ms|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)(?:\s+ago)?$/i;
-const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000, w: 604_800_000 };
+const DAY_MS = 86_400_000;
+const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: DAY_MS, w: 7 * DAY_MS };
 /** As milliseconds, anything less is before 1974; as seconds, it is any date that someone might mean. */
 const LEAST_PLAUSIBLE_MS = 1e11;
 
@@ -21,7 +22,7 @@ export const timestampRule: Rule<number> = (value, name) => {
 
   const text = value.trim();
   const calendar = COMPACT.exec(text) ?? CALENDAR.exec(text);
-  if (calendar) return fromCalendar(calendar) ?? refuse(name, 'a date and time that exist', value);
+  if (calendar) return fromCalendar(calendar, name) ?? refuse(name, 'a date and time that exist', value);
   if (/^\d{1,13}$/.test(text)) return fromNumber(Number(text), name);
   const [, count, unit = ''] = AGE.exec(text) ?? [];
   if (unit === 'M') throw ambiguous(name, text, 'minutes or months. Write m for minutes, or use days');
@@ -47,15 +48,32 @@ function fromNumber(value: number, name: string): number {
 }
 
 /** Undefined for a date such as 30 February, which `Date` would quietly roll over. */
-function fromCalendar([, ...parts]: (string | undefined)[]): number | undefined {
+function fromCalendar([text = '', ...parts]: (string | undefined)[], name: string): number | undefined {
   const [year, month, day, hour, minute, second] = parts.map((part) => (part ?? '').padStart(2, '0'));
   const [fraction = '', zone] = parts.slice(6);
   const wall = `${String(year)}-${String(month)}-${String(day)}T${String(hour)}:${String(minute)}:${String(second)}`;
   const asUtc = new Date(`${wall}Z`);
   if (Number.isNaN(asUtc.getTime()) || !asUtc.toISOString().startsWith(wall)) return undefined;
+  // A date alone means the start of that day, whatever the clocks do at midnight.
+  if (zone === undefined && parts[3] !== undefined) requireOneLocalTime(asUtc.getTime(), text, name);
   const offset = zone
     ?.replace(/^[a-z]+$/i, 'Z')
     .replace(/^(...):?(..)?$/, (_, h: string, m?: string) => `${h}:${m ?? '00'}`);
   const ms = Date.parse(`${wall}.${fraction.padEnd(3, '0').slice(0, 3)}${offset ?? ''}`);
   return Number.isNaN(ms) ? undefined : Math.max(0, ms);
+}
+
+/** Refuses a local time that a change of the clocks repeats or skips. `wallMs` is that time read as UTC. */
+function requireOneLocalTime(wallMs: number, text: string, name: string): void {
+  const byOffsetAt = (ms: number): number => wallMs + new Date(ms).getTimezoneOffset() * 60_000;
+  const readings = [...new Set([byOffsetAt(wallMs - DAY_MS), byOffsetAt(wallMs + DAY_MS)])];
+  const occurrences = readings.filter((ms) => byOffsetAt(ms) === ms).length;
+  if (readings.length === 1 || occurrences === 1) return;
+  const moments = readings.map((ms) => new Date(ms).toISOString()).sort();
+  const change = occurrences === 0 ? 'skips' : 'repeats';
+  throw ambiguous(
+    name,
+    text,
+    `${moments.join(' or ')}, as a clock change ${change} that local time. Write one of those`,
+  );
 }
