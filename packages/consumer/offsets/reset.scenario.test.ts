@@ -37,6 +37,7 @@ async function runTo500(kind) {
   const consumer = await kinds[kind](stage, { namesrvAddr: faults.namesrvAddr }, async (offset) => {
     if ([501, 502].includes(seen.push(offset))) await new Promise((resolve) => (finish[offset] = resolve));
   });
+  await until(() => finish[500]);
   await stage.untilCommitted([500]);
   const { socket } = await pulls.first;
   const send220 = (body) => {

@@ -185,6 +185,7 @@ test.concurrent(
     const stuck = latch();
     const listener = ([message]) => (message.queueOffset === 10 ? stuck.opened : undefined);
     const consumer = await start(listener, { consumeConcurrentlyMaxSpan: 50, stalledAfterMs: 300 });
+    await until(() => consumer.seen.length >= 61, 'the span to fill');
     await until(async () => consumer.events.stalled.length > 0 && (await committed())[0] === 10, 'the stall');
     expect(consumer.seen).toHaveLength(61);
     expect(consumer.events.stalled).toMatchObject([{ offset: 10 }]);

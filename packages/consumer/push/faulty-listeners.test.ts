@@ -63,7 +63,7 @@ test('an error whose message is not text is a failure like any other', async () 
   const { start } = await stage(cluster, ['a']);
   const error = Object.assign(new Error('no'), { stack: 'Error', message: Object.create(null) });
   const consumer = await start(() => Promise.reject(error), { maxReconsumeTimes: 0 });
-  await until(() => consumer.events.consumeFailed.length === 1, 'the event', 5000);
+  await until(() => consumer.events.consumeFailed.length === 1, 'the event');
   expect(consumer.events.consumeFailed[0].error === error).toBe(true);
 });
 
@@ -72,6 +72,6 @@ test('retries come back to a member whose configured queues leave the retry topi
   const allocateMessageQueueStrategy = new AllocateMessageQueueByConfig(await cluster.queues(topic));
   const listener = ([message]) => (message.reconsumeTimes === 0 ? 'RECONSUME_LATER' : undefined);
   const consumer = await start(listener, { allocateMessageQueueStrategy });
-  await until(() => consumer.seen.length === 2, 'the retry', 8000);
+  await until(() => consumer.seen.length === 2, 'the retry');
   expect(consumer.bodies()).toEqual(['a', 'a']);
 });

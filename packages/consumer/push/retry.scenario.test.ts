@@ -63,7 +63,7 @@ test.concurrent('every send-back is refused and the member dies: its successor g
   faults.intercept(SEND_BACKS, refuse);
   const listener = ([message]) => (String(message.body) === 'b' ? fail() : undefined);
   const first = await start(listener, { namesrvAddr: faults.namesrvAddr });
-  await until(() => attempts(first).includes('b1'), 'the retry in place');
+  await until(async () => attempts(first).includes('b1') && (await committed())[0] > 0, 'the retry in place');
   expect(first.events.fault[0]).toMatchObject({ code: 'SEND_BACK_FAILED' });
   expect(await committed()).toEqual([1]);
 

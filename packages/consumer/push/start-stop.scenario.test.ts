@@ -1,4 +1,5 @@
 import { execFile } from 'node:child_process';
+import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
 import { promisify } from 'node:util';
@@ -137,9 +138,12 @@ test.concurrent(
 test.concurrent('a shutdown lets running listeners finish and commit, and nothing is replayed', async () => {
   const { start, committed, idle } = await stage(cluster, numbered(40), { queues: 2 });
   const signals = [];
-  const first = await start(async (_, { signal }) => signals.push(signal) && (await delay(2000)), {
-    consumeConcurrency: 6,
-  });
+  const listener = async (_, { signal, stopping }) => {
+    signals.push(signal);
+    await once(stopping, 'abort');
+    await delay(200);
+  };
+  const first = await start(listener, { consumeConcurrency: 6 });
   await until(() => first.seen.length === 6, 'six calls');
   await first.shutdown();
   expect(first.seen).toHaveLength(6);
@@ -171,7 +175,7 @@ test.concurrent('a listener that fails during each of 5 restarts leaves one live
   const { start, group } = await stage(cluster, ['a']);
   for (let restart = 0; restart < 5; restart++) {
     const consumer = await start(async (_, { stopping }) => {
-      await new Promise((resolve) => stopping.addEventListener('abort', resolve));
+      await once(stopping, 'abort');
       throw new Error('failed while stopping');
     });
     await until(() => consumer.seen.length > 0, `delivery ${restart}`);
@@ -195,7 +199,10 @@ test.concurrent('with every server gone and no event listener, it lives, logs a 
   await faults.refuseConnections();
   faults.cutConnections();
   const codes = () => consumer.status().problems.map(({ code }) => code);
-  await until(() => codes().includes('NAMESRV_UNREACHABLE'), 'the outage to show');
+  await until(
+    () => codes().includes('NAMESRV_UNREACHABLE') && codes().includes('BROKER_UNREACHABLE'),
+    'the outage to show',
+  );
   // Long enough, on a real broker, for the locks to expire.
   await delay(cluster.kind === 'real' ? 58_000 : 1000);
   expect(codes().sort()).toEqual(['BROKER_UNREACHABLE', 'NAMESRV_UNREACHABLE']);
