@@ -39,7 +39,7 @@ export class SendBack {
   /** Resolves only once a broker has stored the copy. The caller has decided between retry and dead letter. */
   async send(message: MessageExt, delayLevel: number): Promise<void> {
     // The entries of an inner batch share one stored record, so the broker would copy them all.
-    if (MessageExt.storedForm(message).sysFlag & MessageFlag.INNER_BATCH) return this.#resend(message, delayLevel);
+    if (MessageExt.isOfInnerBatch(message)) return this.#resend(message, delayLevel);
     try {
       await this.#instance.caller.call(message.messageQueue.brokerName, Requests.sendBack, {
         offset: message.commitLogOffset.toString(),

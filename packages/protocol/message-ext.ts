@@ -61,6 +61,11 @@ export class MessageExt {
     return message.#records.reader.record(message.#at);
   }
 
+  /** @internal Whether it shares one stored record with other messages. */
+  static isOfInnerBatch(message: MessageExt): boolean {
+    return (message.#records.reader.sysFlag(message.#at) & MessageFlag.INNER_BATCH) !== 0;
+  }
+
   /** @internal Counts a retry that did not pass through the broker. */
   static countLocalRetry(message: MessageExt): void {
     message.#localRetries++;

@@ -1,3 +1,10 @@
+/** Neighbouring messages that have finished behind an unfinished one. */
+interface Run {
+  from: number;
+  to: number;
+  messages: number;
+}
+
 /**
  * Knows how far a queue may be committed while its messages finish in any order.
  *
@@ -11,8 +18,9 @@ export class OffsetTracker {
   #covered: number;
   /** How far the queue has been read. Nothing between `#covered` and here is wanted. */
   #cursor: number;
-  /** Finished ranges beyond `#done`, from start to end. */
-  readonly #ahead = new Map<number, number>();
+  /** What has finished beyond `#done`, in order. No two runs touch. */
+  readonly #ahead: Run[] = [];
+  #finishedAhead = 0;
 
   constructor(offset: number) {
     this.#done = this.#covered = this.#cursor = offset;
@@ -29,7 +37,7 @@ export class OffsetTracker {
 
   /** How many messages have finished behind an unfinished one. A crash would repeat them. */
   get finishedAhead(): number {
-    return this.#ahead.size;
+    return this.#finishedAhead;
   }
 
   /** The queue has been read up to `to`, and nothing there was wanted. */
@@ -53,21 +61,47 @@ export class OffsetTracker {
   /** Finishes one message's range. Doing so twice is harmless. */
   finish(from: number, to: number): void {
     if (from === this.#done) this.#advance(to);
-    else if (from > this.#done) this.#ahead.set(from, to);
+    else if (from > this.#done) this.#finishAhead(from, to);
   }
 
   /** Finishes every range that ends at or before `to`. */
   finishThrough(to: number): void {
-    if (to <= this.#done) return;
-    if (this.#ahead.size > 0) for (const from of this.#ahead.keys()) if (from < to) this.#ahead.delete(from);
-    this.#advance(to);
+    if (to > this.#done) this.#advance(to);
   }
 
   #advance(to: number): void {
-    let done = to;
-    for (let next; this.#ahead.size > 0 && (next = this.#ahead.get(done)) !== undefined; done = next) {
-      this.#ahead.delete(done);
+    this.#done = to;
+    for (let run; (run = this.#ahead[0]) && run.from <= this.#done; this.#ahead.shift()) {
+      this.#done = Math.max(this.#done, run.to);
+      this.#finishedAhead -= run.messages;
     }
-    this.#done = done;
+  }
+
+  #finishAhead(from: number, to: number): void {
+    const index = this.#firstRunAfter(from);
+    const before = index > 0 ? this.#ahead[index - 1] : undefined;
+    const after = this.#ahead[index];
+    if (before && from < before.to) return;
+    this.#finishedAhead++;
+    const run = before?.to === from ? before : { from, to, messages: 0 };
+    run.to = to;
+    run.messages++;
+    if (after?.from === to) {
+      run.to = after.to;
+      run.messages += after.messages;
+      this.#ahead.splice(index, 1);
+    }
+    if (run !== before) this.#ahead.splice(index, 0, run);
+  }
+
+  #firstRunAfter(offset: number): number {
+    let low = 0;
+    let high = this.#ahead.length;
+    // Nearly always the newest message finishes, so the last run is tried first.
+    for (let middle = high - 1; low < high; middle = (low + high) >>> 1) {
+      if ((this.#ahead[middle] as Run).from > offset) high = middle;
+      else low = middle + 1;
+    }
+    return low;
   }
 }
