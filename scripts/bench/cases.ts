@@ -1,5 +1,6 @@
 import { type Case, type CaseSet, sizeText } from './case';
 import { CONTAINER_CASES } from './container-cases';
+import type { Codec } from './job';
 import { MOCK_CASES } from './mock-cases';
 import { FILTERS, silence, sink, trickle } from './stages';
 import { TAIL_CASES } from './tail-cases';
@@ -14,7 +15,7 @@ const KIB_FEWEST = { bodyBytes: 1024, count: 120_000 };
 
 const slug = (text: string): string => text.replace(/ |iB$|%/g, '').toLowerCase();
 
-const body = (bodyBytes: number, count: number, codec?: 'ZLIB' | 'LZ4' | 'ZSTD'): Case => ({
+const body = (bodyBytes: number, count: number, codec?: Codec): Case => ({
   name: `${slug(codec ?? 'body')}-${slug(sizeText(bodyBytes))}`,
   title: `${sizeText(bodyBytes)}, ${codec ?? 'plain'}`,
   data: { bodyBytes, count, codec },

@@ -1,5 +1,8 @@
 import type { Certificates, Credentials } from '../cluster';
 
+/** A way of compressing bodies. */
+export type Codec = 'ZLIB' | 'LZ4' | 'ZSTD';
+
 /** What a case asks of both sides. */
 export interface Work {
   /** 'iterate' is `for await`, which Java does with `poll()`. Other workers may define modes of their own. */
@@ -34,6 +37,9 @@ export interface Job extends Work {
   readonly count: number;
   readonly bodyBytes: number;
   readonly idleMs?: number;
+  /** What a producer sends, and how it compresses that from 4 KiB on. */
+  readonly body?: string;
+  readonly codec?: Codec;
 }
 
 /** What proves that a round did all of the work. */
@@ -50,6 +56,7 @@ export const METRICS = {
   cpuPercent: 'CPU, % of a core',
   elapsedMs: 'Time, ms',
   cpuUs: 'CPU, µs/message',
+  serverUs: 'Server CPU, µs/message',
   rssMb: 'Peak RSS, MB',
   loopP99Ms: 'Loop delay p99, ms',
 } as const;

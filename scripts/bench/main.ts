@@ -23,7 +23,7 @@ Measures this client beside the official Java client on a real broker. See docs/
   --list       name the cases and sets
   --runs N     rounds for each side (default 3)
   --scale X    multiply message counts; below ${MIN_SAVED_SCALE} nothing is saved
-  --sample N   how many cases to draw from the matrix, as the set "sample" (default 6)
+  --sample N   how many cases to draw from the matrix, as the set "sample" (default 22)
   --seed N     which ones (default 1)
   --alone      leave the other side out; nothing is saved
   --profile    write a CPU profile of our side for each case; nothing is saved
@@ -91,7 +91,7 @@ runMain(async () => {
       ...{ only: text, runs: text, scale: text, sample: text, seed: text },
     },
   });
-  const { runs = '3', scale = '1', sample = '6', seed = '1', alone, profile, keep } = values;
+  const { runs = '3', scale = '1', sample = '22', seed = '1', alone, profile, keep } = values;
   const matrix = sampleMatrix(positive('seed', seed), positive('sample', sample));
   const sets = select([...CASE_SETS, matrix], values.only);
   if (values.help) {

@@ -56,11 +56,22 @@ export const backlog: Stage = async ({ testbed, data, work, group }) => {
   return { job: { topics, count: expected.count }, expected };
 };
 
+const WORDS = 'order paid shipped refund customer basket invoice item price total'.split(' ');
+
+/** Text like JSON records, as the filler's bodies are. */
+function recordText(length: number): string {
+  let [text, state] = ['', 1];
+  const draw = (below: number): number => (state = (state * 48_271) % 0x7fffffff) % below;
+  while (text.length < length) text += `{"id":${draw(1e6)},"${WORDS[draw(10)] ?? ''}":"${WORDS[draw(10)] ?? ''}"},`;
+  return text.slice(0, length);
+}
+
 /** An empty topic, to be sent to. */
 export const sink: Stage = async ({ testbed, data }) => {
   const bed = await testbed();
   const topics = await bed.create(data.queues);
-  return { job: { topics }, after: () => bed.expectStored(topics, data) };
+  const job = { topics, body: recordText(data.bodyBytes), codec: data.codec ?? 'ZLIB' };
+  return { job, after: () => bed.expectStored(topics, data) };
 };
 
 /** An empty topic that gets one message at a time, from the same sender for both sides. */

@@ -1,4 +1,7 @@
-import { type CaseSet, JAVA_CLIENT } from './case';
+import { type CaseSet, JAVA_CLIENT, type Side } from './case';
+
+/** The `tail` command. */
+export const TAIL: Side = { label: 'this client', node: 'tail' };
 
 /** The Java client has no such command, so it is compared with what one would be built on, which prints nothing. */
 export const TAIL_CASES: CaseSet = {
@@ -10,7 +13,7 @@ export const TAIL_CASES: CaseSet = {
       title: 'tail, 128 B (Java: poll(), printing nothing)',
       data: { count: 1_200_000 },
       work: { mode: 'poll' },
-      sides: [{ label: 'this client', node: 'tail' }, JAVA_CLIENT],
+      sides: [TAIL, JAVA_CLIENT],
     },
   ],
 };

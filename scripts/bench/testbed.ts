@@ -6,7 +6,7 @@ import { now, sleep } from '../../packages/remoting/time';
 import { type ClusterOptions, startCluster, VERSIONS } from '../cluster';
 import { type ClusterInfo, control, startDetached } from '../cluster/detached';
 import { reservePorts } from '../cluster/ports';
-import type { Tally } from './job';
+import type { Codec, Tally } from './job';
 import { Worker } from './worker';
 import type { Relay, RelayRequest } from './workers/relay';
 
@@ -32,7 +32,7 @@ export interface Dataset {
   readonly bodyBytes: number;
   readonly queues: number;
   readonly topics: number;
-  readonly codec?: 'ZLIB' | 'LZ4' | 'ZSTD';
+  readonly codec?: Codec;
 }
 
 /** What was sent, by tag. */

@@ -1,8 +1,8 @@
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.Map;
@@ -26,9 +26,9 @@ public class BenchWorker extends Clients {
     /** The client refuses more consume threads than this. */
     private static final int MAX_THREADS = 1000;
 
-    String mode, group, tags, sql;
+    String mode, group, tags, sql, body, codec;
     List<String> topics;
-    int count, batchSize, concurrency, waitMs, bodyBytes, inFlight, idleMs;
+    int count, batchSize, concurrency, waitMs, inFlight, idleMs;
     boolean tuned, failTenth;
 
     private transient BenchMeter meter;
@@ -120,10 +120,9 @@ public class BenchWorker extends Clients {
     }
 
     private void send() throws Exception {
-        DefaultMQProducer producer = producer(group, "ZLIB");
+        DefaultMQProducer producer = producer(group, codec);
         producer.start();
-        byte[] body = new byte[bodyBytes];
-        Arrays.fill(body, (byte) 'x');
+        byte[] body = this.body.getBytes(StandardCharsets.US_ASCII);
         Semaphore window = new Semaphore(inFlight);
         for (int next = 0; next < count && !meter.done.isDone(); ) {
             window.acquire();

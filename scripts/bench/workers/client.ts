@@ -7,6 +7,7 @@ import {
   type MessageExt,
   MessageSelector,
 } from 'rocketmq-remoting';
+import { rocketMQSource, SimpleMessageListenerContainer, textConverter } from 'rocketmq-remoting/container';
 import type { Job, Measurement } from '../job';
 import { connection } from './connection';
 import { checksum, cpuMicros, Meter, serve } from './meter';
@@ -52,6 +53,26 @@ async function drain(job: Job): Promise<Measurement> {
   return meter.result();
 }
 
+/** Java has no container, so this is compared with its push consumer. */
+async function contain(job: Job): Promise<Measurement> {
+  const meter = new Meter(job.count);
+  const container = new SimpleMessageListenerContainer<unknown, MessageExt>({
+    source: rocketMQSource({
+      ...connection(job),
+      consumerGroup: job.group,
+      consumeFromWhere: 'CONSUME_FROM_FIRST_OFFSET',
+      topics: job.topics,
+    }),
+    converter: job.mode === 'container-text' ? textConverter() : undefined,
+    concurrentConsumers: 20,
+    listener: ({ message }) => Promise.resolve(meter.add(read(message))),
+  });
+  await container.start();
+  await meter.done;
+  await container.stop();
+  return meter.result();
+}
+
 async function poll(job: Job): Promise<Measurement> {
   const meter = new Meter(job.count);
   const consumer = new DefaultLitePullConsumer({
@@ -79,9 +100,9 @@ async function send(job: Job): Promise<Measurement> {
   const { count, batchSize, inFlight = 1 } = job;
   const [topic = ''] = job.topics;
   const meter = new Meter(count);
-  const producer = new DefaultMQProducer({ ...connection(job), producerGroup: job.group });
+  const producer = new DefaultMQProducer({ ...connection(job), producerGroup: job.group, compressType: job.codec });
   await producer.start();
-  const body = Buffer.alloc(job.bodyBytes, 'x');
+  const body = Buffer.from(job.body ?? '');
   let next = 0;
   const sender = async (): Promise<void> => {
     while (next < count) {
@@ -129,6 +150,7 @@ async function idle(job: Job): Promise<Measurement> {
 
 const MODES: Record<string, Parameters<typeof serve>[0]> = {
   ...{ push: drain, orderly: drain, broadcast: drain },
+  ...{ container: contain, 'container-text': contain },
   ...{ poll, iterate: poll, send, latency, idle },
 };
 

@@ -1,3 +1,4 @@
+import { cpus } from 'node:os';
 import { monitorEventLoopDelay, performance } from 'node:perf_hooks';
 import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -16,6 +17,11 @@ export function cpuMicros(): number {
   return user + system;
 }
 
+/** Microseconds in which the machine's cores have not been idle, from an arbitrary start. */
+function machineMicros(): number {
+  return cpus().reduce((sum, { times }) => sum + (performance.now() - times.idle) * 1000, 0);
+}
+
 /** Counts one round and times its last three quarters. The twin of BenchMeter.java. */
 export class Meter {
   /** Resolves when `total` messages have been added. */
@@ -28,6 +34,7 @@ export class Meter {
   #checksum = 0;
   #elapsedMs = 0;
   #cpuUs = 0;
+  #machineUs = 0;
 
   /** `watchLoop` wakes the process every millisecond, so turn it off where idleness is measured. */
   constructor(total: number, watchLoop = true) {
@@ -45,11 +52,13 @@ export class Meter {
     this.#checksum += messageChecksum;
     if (++this.#count === this.#untimed) {
       this.#loopDelay.reset();
+      this.#machineUs = -machineMicros();
       this.#cpuUs = -cpuMicros();
       this.#elapsedMs = -performance.now();
     } else if (this.#count === this.#total) {
       this.#elapsedMs += performance.now();
       this.#cpuUs += cpuMicros();
+      this.#machineUs += machineMicros();
       // A stall that lasts to the end is only recorded by the next tick.
       void sleep(2).then(() => {
         this.#loopDelay.disable();
@@ -67,7 +76,8 @@ export class Meter {
     await this.done;
     const timed = this.#total - this.#untimed;
     const loopP99Ms = this.#loopDelay.count > 0 ? this.#loopDelay.percentile(99) / 1e6 : undefined;
-    return { ...this.tally(), rate: (timed * 1000) / this.#elapsedMs, cpuUs: this.#cpuUs / timed, loopP99Ms };
+    const [cpuUs, serverUs] = [this.#cpuUs / timed, Math.max(0, this.#machineUs - this.#cpuUs) / timed];
+    return { ...this.tally(), rate: (timed * 1000) / this.#elapsedMs, cpuUs, serverUs, loopP99Ms };
   }
 }
 
