@@ -35,6 +35,12 @@ public class Peer {
     record Command(String op, List<Outgoing> messages, boolean batch, String codec, String mode, String group,
         String topic, String tags, String sql, ConsumeFromWhere from) {}
 
+    /**
+     * A rebalance raises the subscription's version and sends a heartbeat, which is skipped if another is under way.
+     * Brokers then refuse every pull until the next one, by default 30 s later.
+     */
+    private static final int HEARTBEAT_MS = 1000;
+
     private final Clients clients;
     private final Map<String, DefaultMQProducer> producers = new HashMap<>();
     private RebalanceImpl rebalance;
@@ -104,6 +110,7 @@ public class Peer {
 
     private void startPush(Command command) throws Exception {
         DefaultMQPushConsumer push = clients.pushConsumer(command.group, command.mode.equals("broadcast"));
+        push.setHeartbeatBrokerInterval(HEARTBEAT_MS);
         push.setConsumeFromWhere(command.from);
         push.setAwaitTerminationMillisWhenShutdown(5000);
         push.subscribe(command.topic, Clients.selector(command.tags, command.sql));
@@ -126,6 +133,7 @@ public class Peer {
 
     private void startLitePull(Command command) throws Exception {
         DefaultLitePullConsumer puller = clients.litePullConsumer(command.group);
+        puller.setHeartbeatBrokerInterval(HEARTBEAT_MS);
         puller.setConsumeFromWhere(command.from);
         puller.subscribe(command.topic, Clients.selector(command.tags, command.sql));
         puller.start();
