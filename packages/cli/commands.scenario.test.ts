@@ -204,7 +204,8 @@ test('dlq lists dead letters, and redrives them only with --yes, once', async ()
   const writes = faults.intercept([...SENDS, RequestCode.CONSUMER_SEND_MSG_BACK, RequestCode.LOCK_BATCH_MQ]);
   expect((await cli(faults, ['dlq', 'redrive', group])).stdout).toContain('Would redrive 2 dead letters');
   expect(writes.requests).toEqual([]);
-  expect((await cli(cluster, ['dlq', 'redrive', group, first.msgId, '--yes'])).stdout).toBe('Redrove 1 dead letter.\n');
+  const lowerCase = first.msgId.toLowerCase();
+  expect((await cli(cluster, ['dlq', 'redrive', group, lowerCase, '--yes'])).stdout).toBe('Redrove 1 dead letter.\n');
   expect(await cli(cluster, ['dlq', 'redrive', group, first.msgId, 'typo', '--yes'])).toMatchObject({
     code: 1,
     stdout: expect.stringMatching(/redriven already.\ntypo is not among.*\nRedrove 0/),

@@ -54,7 +54,7 @@ describe('times', () => {
       try { console.log(require('./times.ts').parseTime(text, '--to', 'ago', 0).toISOString()) } catch (e) { console.log(e.message) }`;
     const options = { cwd: __dirname, env: { ...process.env, TZ: 'Europe/Berlin' }, encoding: 'utf8' };
     const printed = execFileSync(process.execPath, ['--import', 'tsx', '-e', script], options);
-    expect(printed).toMatch(/comes twice.*\n2024-10-27T01:30:00.000Z\n2024-10-27T02:30:00.000Z\n/);
+    expect(printed).toMatch(/--to is ambiguous.*\n2024-10-27T01:30:00.000Z\n2024-10-27T02:30:00.000Z\n/);
   });
 
   test('spans are shown in two units', () => {

@@ -5,18 +5,21 @@ import path from 'node:path';
 import { MockCluster } from 'rocketmq-remoting/testing';
 import { version } from '../../package.json';
 import { until } from '../../scripts/scenario';
+import { serveFrames } from '../remoting/server.fixture';
 import { cli, launch } from './cli.fixture';
 import { connectionFlags } from './connection';
 import { COMMANDS } from './main';
 
-const nowhere = { namesrvAddr: '127.0.0.1:1' };
+let empty;
+beforeAll(async () => void (empty = await MockCluster.start()));
+afterAll(() => empty.stop());
 
 test('every command has help with examples, and the manual names every option', async () => {
   const manual = readFileSync(path.join(__dirname, '../../docs/cli.md'), 'utf8');
-  const overview = await cli(nowhere, ['--help']);
+  const overview = await cli(empty, ['--help']);
   for (const { name, flags } of COMMANDS) {
     expect(overview.stdout).toContain(`  ${name} `);
-    const { code, stdout } = await cli(nowhere, [...name.split(' '), '--help']);
+    const { code, stdout } = await cli(empty, [...name.split(' '), '--help']);
     expect([code, stdout]).toEqual([0, expect.stringMatching(new RegExp(`Examples:\n.*rocketmq-remoting ${name}`))]);
     for (const flag of Object.keys({ ...flags, ...connectionFlags })) expect(manual).toContain(`--${flag}`);
   }
@@ -38,21 +41,19 @@ test.each([
   [['reset', 'g', 't'], /--to/],
   [['dlq', 'redrive', 'g', '', '--yes'], /An ID is empty/],
 ])('%j is a usage error that says why', async (argv, message) => {
-  expect(await cli(nowhere, argv)).toMatchObject({ code: 2, stdout: '', stderr: expect.stringMatching(message) });
+  expect(await cli(empty, argv)).toMatchObject({ code: 2, stdout: '', stderr: expect.stringMatching(message) });
 });
 
 test('a secret on the command line is refused, and not repeated', async () => {
-  const { code, stderr } = await cli(nowhere, ['lag', 'g', '--secret-key=hunter2']);
+  const { code, stderr } = await cli(empty, ['lag', 'g', '--secret-key=hunter2']);
   expect([code, stderr]).toEqual([2, expect.stringContaining('ROCKETMQ_SECRET_KEY')]);
   expect(stderr).not.toContain('hunter2');
 });
 
 test('with no name server it says how to name one, and a failure is JSON when that is asked for', async () => {
   expect(await launch(['lag', 'g']).done).toMatchObject({ code: 2, stderr: expect.stringContaining('NAMESRV_ADDR') });
-  const cluster = await MockCluster.start();
-  const { namesrvAddr } = cluster;
-  await cluster.stop();
-  const { code, stderr } = await launch(['-n', namesrvAddr, 'lag', 'g', '--json']).done;
+  await using broken = await serveFrames((_, socket) => void socket.destroy());
+  const { code, stderr } = await launch(['-n', broken.address, 'lag', 'g', '--json']).done;
   expect([code, JSON.parse(stderr).error.code]).toEqual([1, 'CONNECTION_FAILED']);
 });
 

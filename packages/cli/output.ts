@@ -57,9 +57,8 @@ export class Output {
     return this.write(lines.map((line) => printable(line) + '\n').join(''));
   }
 
-  /** One line for each value. */
-  json(...values: unknown[]): Promise<void> {
-    return this.lines(values.map((value) => JSON.stringify(value)));
+  json(value: unknown): Promise<void> {
+    return this.lines([JSON.stringify(value)]);
   }
 
   /** Aligns columns, those of numbers to the right. */

@@ -11,7 +11,6 @@ const UNITS: readonly (readonly [pattern: RegExp, ms: number, sign: string])[] =
   [/^ms$/i, 1, 'ms'],
 ];
 const SPAN = /^(\d+(\.\d+)?\s*[a-z]+\s*)+$/i;
-const HOUR_MS = 3_600_000;
 const CLOCK_SLACK_MS = 60_000;
 
 function wrong(flag: string, text: string, why: string): InvalidArgumentError {
@@ -44,10 +43,6 @@ export function parseTime(given: string, flag: string, direction: 'ago' | 'ahead
   if (direction === 'ahead' && /^-|ago$/i.test(text))
     throw wrong(flag, given, 'counts back, and this needs a time ahead.');
   const time = new Date(timestampRule(text, flag));
-  const isLocal = !/^\d{13}$|:.*(z|utc|gmt|[+-]\d\d(:?\d\d)?)$/i.test(text);
-  if (isLocal && new Date(time.getTime() + HOUR_MS).toLocaleString() === time.toLocaleString()) {
-    throw wrong(flag, given, 'comes twice here, as the clocks go back. Add a zone, such as +01:00.');
-  }
   if (direction === 'ahead' && time.getTime() < now - CLOCK_SLACK_MS) {
     throw wrong(flag, given, `is ${time.toISOString()}, which has passed. Check its date and zone.`);
   }
