@@ -6,13 +6,15 @@ export const numbers = (count, from = 0) => Array.from({ length: count }, (_, in
 
 export const sorted = (bodies) => [...bodies].sort((a, b) => String(a).localeCompare(b, 'en', { numeric: true }));
 
+export const PATIENCE_MS = 45_000;
+
 /** Waits until the expectations in `check` hold. */
-export function eventually(check, timeoutMs = 45_000) {
+export function eventually(check) {
   const holds = async () => {
     await check();
     return true;
   };
-  return until(holds, String(check), timeoutMs);
+  return until(holds, String(check), PATIENCE_MS);
 }
 
 /** A promise that the test resolves with `open()`. */

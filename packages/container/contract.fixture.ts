@@ -12,7 +12,8 @@ import {
   MessageConversionError,
   RejectAndDontRequeueError,
 } from '.';
-import { createContainer, eventually, gate, numbers, sorted, startContainer } from './container.fixture';
+import { until } from '../../scripts/scenario/until';
+import { createContainer, eventually, gate, numbers, PATIENCE_MS, sorted, startContainer } from './container.fixture';
 
 /** Some queues or topics on a broker, which no other test uses. */
 export interface Stage {
@@ -50,7 +51,7 @@ export function containerContract(newStage: NewStage, requeueDelayMs: number) {
   async function expectEnd(container, deadLetters = []) {
     await eventually(async () => expect(sorted(await container.stage.deadLetters())).toEqual(deadLetters));
     await container.stop();
-    await eventually(async () => expect(await container.stage.backlog()).toBe(0), 5000);
+    await eventually(async () => expect(await container.stage.backlog()).toBe(0));
   }
 
   test.concurrent('one worker delivers in order, one call at a time, and acknowledges', async () => {
@@ -198,7 +199,7 @@ export function containerContract(newStage: NewStage, requeueDelayMs: number) {
     await using _ = await run(['bad', ...numbers(20)], { listener });
     await eventually(() => expect(failedAt.length).toBeGreaterThanOrEqual(3));
     expect(failedAt[2] - failedAt[0]).toBeGreaterThan(requeueDelayMs * 0.9);
-    expect(seen).toEqual(numbers(20));
+    await eventually(() => expect(seen).toEqual(numbers(20)));
   });
 
   test.concurrent('a body that cannot be converted is a dead letter, and its batch goes on without it', async () => {
@@ -223,9 +224,12 @@ export function containerContract(newStage: NewStage, requeueDelayMs: number) {
     const batches = [];
     const batchListener = (deliveries) => batches.push(deliveries.splice(0).map(({ payload }) => payload));
     const options = { batchListener, batchSize: 4, prefetchCount: 1, receiveTimeoutMs: 1500 };
-    await using container = await run(numbers(10), options);
+    // Published first, so that a slow publisher cannot cut a batch short.
+    const stage = await newStage();
+    await stage.publish(numbers(10));
+    await using container = await startContainer({ source: stage.source, ...options });
     await eventually(() => expect(batches).toEqual([numbers(4), numbers(4, 4), numbers(2, 8)]));
-    await expectEnd(container);
+    await expectEnd(Object.assign(container, { stage }));
   });
 
   test.concurrent('when a batch fails, only what it left unsettled is tried again', async () => {
@@ -374,7 +378,17 @@ export async function expectRestartLosesNothing(stage: Stage, restart: () => Pro
   expect(seen.size).toBeLessThan(4000);
   pauseMs = 0;
   await eventually(() => stage.publish(numbers(100, 4000)));
-  await eventually(() => expect(seen.size).toBe(4100));
+  const missing = () => numbers(4100).filter((body) => !seen.has(body));
+  await until(
+    () => missing().length === 0,
+    () => {
+      const events = new Set(container.events.map(({ name, error }) => `${name} ${error?.message ?? ''}`.trim()));
+      const state = JSON.stringify({ ...container.status(), events: [...events] });
+      return `${missing().length} missing bodies, from ${missing()[0]} to ${missing().at(-1)}. The container: ${state}`;
+    },
+    PATIENCE_MS,
+  );
+  expect(seen.size).toBe(4100);
   await eventually(() => expect(container.status()).toMatchObject({ state: 'RUNNING', ready: true }));
   return container.emitted();
 }

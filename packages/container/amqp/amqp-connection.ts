@@ -1,6 +1,6 @@
 import { type Channel, type ChannelModel, connect } from 'amqplib';
 import { ConnectionError, messageOf, quote } from '../../remoting/errors';
-import { within } from '../../remoting/time';
+import { unlessAborted, within } from '../../remoting/time';
 import type { SourceHost } from '../source';
 import type { AmqpConfig, AmqpMessage } from './options';
 import { WorkerChannel } from './worker-channel';
@@ -49,6 +49,19 @@ export class AmqpConnection {
   /** Opens the connection if need be, has `workers` channels consume each queue, and gives the missing queues. */
   async consume(workers: number): Promise<string[]> {
     const model = (this.#model ??= await this.#dial());
+    // A call in `declare`, or closing a channel in amqplib before 2.4.3, may never settle once the connection is lost.
+    return unlessAborted(this.#fill(model, workers), this.#socket.signal);
+  }
+
+  async close(drained: Promise<void>): Promise<void> {
+    this.#closing = true;
+    for (const channel of this.#active) void channel.cancel();
+    await drained;
+    if (this.open) await within(CLOSE_TIMEOUT_MS, this.#sayGoodbye());
+    this.#socket.abort();
+  }
+
+  async #fill(model: ChannelModel, workers: number): Promise<string[]> {
     // One channel is kept free for looking at queues. Workers past the broker's limit share the others.
     const { channelMax } = model.connection as unknown as { channelMax: number };
     const wanted = Math.min(workers, Math.max(1, channelMax - 1));
@@ -74,14 +87,6 @@ export class AmqpConnection {
     return missing;
   }
 
-  async close(drained: Promise<void>): Promise<void> {
-    this.#closing = true;
-    for (const channel of this.#active) void channel.cancel();
-    await drained;
-    if (this.open) await within(CLOSE_TIMEOUT_MS, this.#sayGoodbye());
-    this.#socket.abort();
-  }
-
   /** Channels close first: their answers are the proof that the broker has read the last acknowledgements. */
   async #sayGoodbye(): Promise<void> {
     await Promise.all([...this.#active, ...this.#retiring].map((channel) => channel.close()));
@@ -94,15 +99,25 @@ export class AmqpConnection {
     // Every error is followed by `close`, which carries it too.
     model.on('error', () => undefined);
     model.on('close', (cause: unknown) => {
-      this.#socket.abort();
+      this.#socket.abort(cause);
       const reason = quote(messageOf(cause ?? 'closed'), 400);
       this.#host.interrupted(new ConnectionError(`Lost RabbitMQ at ${this.address}: ${reason}`, { cause }));
     });
     return model;
   }
 
+  async #createChannel(model: ChannelModel): Promise<Channel> {
+    try {
+      return await model.createChannel();
+    } catch (error) {
+      // A close that is read together with the handshake's end is announced before anyone can listen. This shows it.
+      if ((error as Error).name === 'IllegalOperationError') this.#socket.abort(error);
+      throw error;
+    }
+  }
+
   async #openChannel(model: ChannelModel): Promise<void> {
-    const channel: WorkerChannel = new WorkerChannel(await model.createChannel(), this.#config, this.#host, () => {
+    const channel: WorkerChannel = new WorkerChannel(await this.#createChannel(model), this.#config, this.#host, () => {
       this.#active.delete(channel);
       this.#retiring.delete(channel);
     });
@@ -110,11 +125,11 @@ export class AmqpConnection {
   }
 
   async #findMissing(model: ChannelModel, queues: readonly string[]): Promise<string[]> {
-    if (this.#config.declare) await onSpareChannel(model, this.#config.declare);
+    if (this.#config.declare) await onSpareChannel(await this.#createChannel(model), this.#config.declare);
     const missing = [];
     for (const queue of queues) {
       try {
-        await onSpareChannel(model, (channel) => channel.checkQueue(queue));
+        await onSpareChannel(await this.#createChannel(model), (channel) => channel.checkQueue(queue));
       } catch (error) {
         if (replyCodeOf(error) !== ReplyCode.NOT_FOUND) throw error;
         missing.push(queue);
@@ -125,8 +140,7 @@ export class AmqpConnection {
 }
 
 /** A refused request closes its channel, and would take a worker's deliveries with it. */
-async function onSpareChannel(model: ChannelModel, use: (channel: Channel) => unknown): Promise<void> {
-  const channel = await model.createChannel();
+async function onSpareChannel(channel: Channel, use: (channel: Channel) => unknown): Promise<void> {
   channel.on('error', () => undefined);
   try {
     await use(channel);

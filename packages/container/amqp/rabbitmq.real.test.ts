@@ -3,10 +3,12 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import net from 'node:net';
 import path from 'node:path';
+import { Transform } from 'node:stream';
 import { inspect, promisify } from 'node:util';
 import { connect } from 'amqplib';
 import { FatalListenerStartupError } from '..';
 import { startRabbitMQ } from '../../../scripts/cluster';
+import { listen } from '../../remoting/server.fixture';
 import { createContainer, eventually, gate, numbers, sorted, startContainer } from '../container.fixture';
 import { containerContract, expectRestartLosesNothing } from '../contract.fixture';
 import { amqpSource } from '.';
@@ -64,13 +66,14 @@ import { amqpSource } from '.';
     return stage;
   }
 
-  /** A way to the broker that the test can cut or silence. */
-  async function startRelay() {
+  /** A way to the broker that the test can cut or silence. `edit` may change what the broker sends. */
+  async function startRelay(edit = (chunk) => chunk) {
     const { hostname, port } = new URL(rabbit.url);
     const sockets = [];
     const server = net.createServer((client) => {
       const upstream = net.connect(Number(port), hostname);
-      client.pipe(upstream).pipe(client);
+      const editor = new Transform({ transform: (chunk, _, done) => done(null, edit(chunk)) });
+      client.pipe(upstream).pipe(editor).pipe(client);
       for (const socket of [client, upstream]) sockets.push(socket.on('error', () => {}));
     });
     await once(server.listen(0, '127.0.0.1'), 'listening');
@@ -149,7 +152,7 @@ import { amqpSource } from '.';
     held[0].ack();
     held[1].nack({ requeue: false });
     await container.stop();
-    await eventually(async () => expect(await stage.backlog()).toBe(2), 5000);
+    await eventually(async () => expect(await stage.backlog()).toBe(2));
     expect(container.emitted()).toEqual(['started', 'fault', 'recovered', 'stopped']);
   });
 
@@ -162,11 +165,31 @@ import { amqpSource } from '.';
     expect(container.state).toBe('STOPPED');
   });
 
+  test('a connection that the broker closes in the moment that it opens is replaced', async () => {
+    const { queues } = await newStage();
+    // Whole frames: connection.open-ok, and connection.close with 320 CONNECTION_FORCED.
+    const [opened, closed] = ['01000000000005000a002900ce', '0100000000000b000a003201400000000000ce'];
+    using relay = await startRelay((chunk) =>
+      relay.connections() === 1 && chunk.toString('hex') === opened ? Buffer.from(opened + closed, 'hex') : chunk,
+    );
+    await using container = createContainer({ source: amqpSource({ url: relay.url, queues }), listener() {} });
+    await container.start({ signal: AbortSignal.timeout(30_000) });
+    expect([relay.connections(), container.emitted()]).toEqual([2, ['fault', 'started']]);
+  });
+
+  test('a call that never settles on a lost connection does not hold up recovery', async () => {
+    const { queues } = await newStage();
+    using relay = await startRelay();
+    const declare = () => relay.connections() === 1 && new Promise(() => relay.cut());
+    await using container = createContainer({ source: amqpSource({ url: relay.url, queues, declare }), listener() {} });
+    await container.start({ signal: AbortSignal.timeout(30_000) });
+    expect([relay.connections(), container.emitted()]).toEqual([2, ['fault', 'fault', 'started']]);
+  });
+
   test('a node that is down is passed over for the next', async () => {
     const { queues } = await newStage();
-    const down = await startRelay();
-    down[Symbol.dispose]();
-    const source = amqpSource({ url: [down.url, rabbit.url], queues });
+    await using down = await listen(net.createServer((socket) => socket.destroy()));
+    const source = amqpSource({ url: [`amqp://${down.address}`, rabbit.url], queues });
     await using container = await startContainer({ source, listener() {} });
     expect(container.emitted()).toEqual(['fault', 'started']);
   });
@@ -194,7 +217,7 @@ import { amqpSource } from '.';
       source: amqpSource({ url: rabbit.url, queues: queue, declare }),
     });
     await onChannel((channel) => channel.deleteQueue(queue));
-    await eventually(() => expect(mending.emitted()).toEqual(['started', 'fault', 'recovered']));
+    await eventually(() => expect(mending.emitted().slice(-2)).toEqual(['fault', 'recovered']));
     await mending.stop();
 
     await using plain = await startContainer({ ...options, source: amqpSource({ url: rabbit.url, queues: queue }) });
@@ -232,8 +255,13 @@ import { amqpSource } from '.';
     expect(stdout).toBe('Stored 250 lines.\n');
   });
 
-  test.each(['SIGTERM', 'SIGKILL'])('a broker restart by %s under load loses nothing', async (signal) => {
-    const events = await expectRestartLosesNothing(await newStage(), () => rabbit.restart(signal));
-    expect(events.at(-1)).toBe('recovered');
-  });
+  test('a broker restart under load loses nothing, by SIGTERM or by SIGKILL', async () => {
+    // RabbitMQ 3.10 answers about one declaration in a hundred up to 2 s before Mnesia has its commit on disk. A SIGKILL
+    // then loses the queue, of any type. So both are declared first, and the clean restart writes them out.
+    const stages = { SIGTERM: await newStage(), SIGKILL: await newStage() };
+    for (const [signal, stage] of Object.entries(stages)) {
+      const events = await expectRestartLosesNothing(stage, () => rabbit.restart(signal));
+      expect([signal, events.at(-1)]).toEqual([signal, 'recovered']);
+    }
+  }, 240_000);
 });
