@@ -3,7 +3,7 @@ import { refuse, type Rule } from '../remoting/options';
 import type { MessageQueue } from './message-queue';
 
 export const RETRY_PREFIX = '%RETRY%';
-export const DLQ_PREFIX = '%DLQ%';
+const DLQ_PREFIX = '%DLQ%';
 /** The topic whose route stands in for one that a first send will create. */
 export const AUTO_CREATE_TOPIC = 'TBW102';
 export const TRACE_TOPIC = 'RMQ_SYS_TRACE_TOPIC';

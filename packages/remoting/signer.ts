@@ -41,7 +41,7 @@ export const credentialsRule: Rule<Credentials | CredentialsProvider> = (value) 
   typeof value === 'function' ? (value as CredentialsProvider) : readCredentials(value);
 
 /** The signature of a request whose fields, apart from `Signature`, are `ext`. */
-export function signatureOf(secretKey: string, ext: ExtFields, body: Buffer | undefined): string {
+function signatureOf(secretKey: string, ext: ExtFields, body: Buffer | undefined): string {
   let values = '';
   for (const [, value] of presentFields(ext).sort(([a], [b]) => (a < b ? -1 : 1))) values += value;
   const hmac = createHmac('sha1', secretKey).update(values);

@@ -1,7 +1,7 @@
 /** Taken at load: a user's fake timers replace the globals, and those of `node:test` the exports of `node:timers` too. */
 import * as timers from 'node:timers';
 
-export const { setTimeout, clearTimeout, setInterval, clearInterval, setImmediate, clearImmediate } = timers;
+export const { setTimeout, clearTimeout, setInterval, clearInterval, setImmediate } = timers;
 
 /** Runs `task` as a microtask. Jest fakes `queueMicrotask`, but not promises. */
 export function soon(task: () => void): void {

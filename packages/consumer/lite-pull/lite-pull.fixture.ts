@@ -1,7 +1,7 @@
 import { DefaultLitePullConsumer } from '../..';
 import { until } from '../../../scripts/scenario';
 
-export const silent = { debug() {}, info() {}, warn() {}, error() {} };
+const silent = { debug() {}, info() {}, warn() {}, error() {} };
 export const range = (from, to) => Array.from({ length: to - from }, (_, index) => from + index);
 export const numbers = (messages) => messages.map(({ body }) => Number(body));
 export const sorted = (values) => [...values].sort((a, b) => a - b);
