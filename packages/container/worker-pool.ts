@@ -1,5 +1,5 @@
 import { clearTimeout, setImmediate, setTimeout, soon } from '../remoting/timers';
-import { TimeSlice } from '../consumer/time-slice';
+import { TimeSlice } from '../remoting/time-slice';
 import { now, within } from '../remoting/time';
 import type { Delivery, TrackedDelivery } from './delivery';
 import { type Call, FailurePolicy } from './failure-policy';

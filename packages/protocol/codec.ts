@@ -5,6 +5,8 @@ export interface Codec {
   /** Gets `inflate` ready; undefined once it is. */
   load?(): Promise<void> | undefined;
   inflate(body: Buffer, maxBytes: number): Buffer;
+  /** Gets `compress` ready. */
+  loadCompressor?(): Promise<void>;
   compress(body: Buffer): Buffer | Promise<Buffer>;
 }
 

@@ -5,6 +5,7 @@ import { runInNewContext } from 'node:vm';
 import { buildSync } from 'esbuild';
 import fc from 'fast-check';
 import { LimitExceededError, ProtocolError, RocketMQError } from '../remoting/errors';
+import { nextTurn } from '../remoting/time';
 import { compressBody, inflateBody, loadCodec } from './compression';
 import { bodies, jsonLines, noise } from './compression.fixture';
 
@@ -127,3 +128,16 @@ test('a bundle with no files beside it inflates every codec', async () => {
   const printed = execFileSync(process.execPath, { input: bundle.outputFiles[0].text, cwd: tmpdir() });
   expect(printed.toString()).toBe('ZLIB\nLZ4\nZSTD\n');
 });
+
+test.each(['ZLIB', 'LZ4', 'ZSTD'])(
+  'the event loop runs while many bodies wait to be compressed with %s',
+  async (type) => {
+    const body = jsonLines(48 * 1024);
+    await compressBody(body, type);
+    const turns = [];
+    let turn = 0;
+    const all = Array.from({ length: 500 }, () => compressBody(body, type).then(() => turns.push(turn)));
+    for (; turns.length < all.length; turn++) await nextTurn();
+    expect(new Set(turns).size).toBeGreaterThan(2);
+  },
+);

@@ -1,4 +1,7 @@
+import pLimit from 'p-limit';
 import { ProtocolError } from '../remoting/errors';
+import { now } from '../remoting/time';
+import { TimeSlice } from '../remoting/time-slice';
 import type { Codec } from './codec';
 import { MessageFlag } from './codes';
 import { lz4 } from './lz4';
@@ -35,8 +38,18 @@ export function inflateBody(body: Buffer, sysFlag: number, maxBytes: number): Bu
   return codec.inflate(body, maxBytes);
 }
 
-/** Compresses a body, and gives the `sysFlag` bits that tell consumers how. */
+/** As many as Node's thread pool has threads, on which zlib compresses large bodies. */
+const compressing = pLimit(4);
+const slice = new TimeSlice();
+
+/** Compresses a body, and gives the `sysFlag` bits that tell consumers how. The event loop runs between bodies. */
 export async function compressBody(body: Buffer, type: CompressionType): Promise<{ body: Buffer; sysFlag: number }> {
   const id = CODEC_IDS[type];
-  return { body: await CODECS[id].compress(body), sysFlag: MessageFlag.COMPRESSED | (id << 8) };
+  const codec: Codec = CODECS[id];
+  await codec.loadCompressor?.();
+  const compressed = await compressing(async () => {
+    while (slice.isOver(now())) await slice.next();
+    return codec.compress(body);
+  });
+  return { body: compressed, sysFlag: MessageFlag.COMPRESSED | (id << 8) };
 }

@@ -20,7 +20,8 @@ const BlockType = { RAW: 0, REPEATED_BYTE: 1, COMPRESSED: 2 } as const;
 
 let inflater: Inflater.ZSTDDecoder | undefined;
 let inflaterLoading: Promise<void> | undefined;
-let compressorLoading: Promise<typeof Compressor> | undefined;
+let compressor: typeof Compressor | undefined;
+let compressorLoading: Promise<void> | undefined;
 
 /** Zstandard frames, with or without a stated size. */
 export const zstd: Codec = {
@@ -39,8 +40,10 @@ export const zstd: Codec = {
     return Buffer.from(buffer, byteOffset, length);
   },
 
-  async compress(body) {
-    const compressor = await (compressorLoading ??= loadCompressor());
+  loadCompressor: () => (compressorLoading ??= loadCompressor()),
+
+  compress(body) {
+    if (!compressor) throw new IllegalStateError('The zstd compressor is not loaded yet.');
     const { buffer, byteOffset, length } = compressor.compress(body, LEVEL);
     return Buffer.from(buffer, byteOffset, length);
   },
@@ -68,11 +71,11 @@ function withoutFetch<T>(run: () => T): T {
   }
 }
 
-async function loadCompressor(): Promise<typeof Compressor> {
+async function loadCompressor(): Promise<void> {
   try {
-    const compressor = require('@bokuweb/zstd-wasm') as typeof Compressor;
-    await compressor.init();
-    return compressor;
+    const library = require('@bokuweb/zstd-wasm') as typeof Compressor;
+    await library.init();
+    compressor = library;
   } catch (cause) {
     throw unavailable('In a bundle, mark @bokuweb/zstd-wasm as external, or compress with ZLIB or LZ4.', cause);
   }

@@ -1,8 +1,8 @@
-import { TimeSlice } from '../../consumer/time-slice';
 import type { MessageExt } from '../../protocol/message-ext';
 import { MessageSelector } from '../../protocol/selector';
 import { quote } from '../../remoting/errors';
-import { nextTurn, now, wallClock } from '../../remoting/time';
+import { now, wallClock } from '../../remoting/time';
+import { TimeSlice } from '../../remoting/time-slice';
 import { command, exclusive, ExitCode, wholeNumber, withAdmin } from '../command';
 import { bodyText, messageLine } from '../message-format';
 import { printable } from '../output';
@@ -81,7 +81,7 @@ export const tail = command({
         await out.write(format(messages.length > left ? messages.slice(0, left) : messages));
         if ((left -= messages.length) <= 0) break;
         // Node reads a busy socket up to 32 times in one turn, and each batch taken here asks the broker for another.
-        if (slice.isOver(now())) await nextTurn().then(() => slice.begin());
+        if (slice.isOver(now())) await slice.next();
       }
       // Ctrl-C is how following ends, but it cuts a finite read short.
       if (!follow) signal.throwIfAborted();

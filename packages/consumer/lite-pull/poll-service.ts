@@ -2,10 +2,10 @@ import type { MessageExt } from '../../protocol/message-ext';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { IllegalStateError } from '../../remoting/errors';
 import { nextTurn, now, sleep } from '../../remoting/time';
+import { TimeSlice } from '../../remoting/time-slice';
 import type { Health } from '../health';
 import { ProcessQueue } from '../pull/process-queue';
 import type { QueueReader } from '../queue-reader';
-import { TimeSlice } from '../time-slice';
 import type { LitePullConfig, PollRequest } from './lite-pull-options';
 import { Occasion } from './occasion';
 import { PollBuffer } from './poll-buffer';
@@ -14,6 +14,8 @@ import { STREAM_TRAIL, StreamTrail } from './stream-trail';
 
 /** Keeps a loop that polls on after a shutdown from spinning. */
 const CLOSED_POLL_MS = 10;
+/** Inflating several bodies of this size for one poll would hold up the event loop. */
+const LARGE_BODY_BYTES = 256 * 1024;
 const ONE_MESSAGE = { timeoutMs: 60_000, minMessages: 1, maxMessages: 1 };
 
 /** Gives buffered messages to whoever polls, and knows when the user is between polls, so that a queue can be handed on. */
@@ -212,7 +214,10 @@ export class PollService implements QueueReader {
   #collect(at: number, min: number, max: number): MessageExt[] {
     const messages: MessageExt[] = [];
     if (!this.#isOpen() || (min > 1 && this.#buffer.available(at) < min)) return messages;
-    for (let message; messages.length < max && (message = this.#buffer.take(at));) messages.push(message);
+    for (let message; messages.length < max && (message = this.#buffer.take(at));) {
+      messages.push(message);
+      if (message.body.length > LARGE_BODY_BYTES && messages.length >= min && this.#slice.isOver(now())) break;
+    }
     // Only now, so that the budget also bounds what one poll inflates.
     for (const message of messages) this.#handOut(message);
     return messages;

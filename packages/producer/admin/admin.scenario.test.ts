@@ -260,6 +260,19 @@ describe('read', () => {
     expect(pulls.requests.length).toBeLessThanOrEqual(17);
   });
 
+  test('reads no further ahead for having many queues', async () => {
+    const topic = await cluster.createTopic({ queues: 96 });
+    await cluster.publish(topic, numbered(192));
+    const faults = await cluster.faults();
+    const pulls = faults.intercept(RequestCode.PULL_MESSAGE);
+    const admin = newAdmin(faults);
+    const batches = await admin.read(topic);
+    const { value: first } = await batches.next();
+    await admin.members('round-trip');
+    expect(pulls.requests.length).toBeLessThan(16);
+    expect([...first, ...(await collect(batches))]).toHaveLength(192);
+  });
+
   test('filters by exact tag or by SQL92, and refuses a condition that does not compile', async () => {
     const topic = await cluster.createTopic({ queues: 1 });
     await cluster.publish(

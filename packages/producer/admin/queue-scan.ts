@@ -7,13 +7,15 @@ import { MessageSelector } from '../../protocol/selector';
 import { isRetriable } from '../../remoting/errors';
 import { Backoff, sleep } from '../../remoting/time';
 import type { AdminContext } from './admin-context';
+import { ReadAhead } from './read-ahead';
 
 /** The most that a broker at default settings puts in a reply. */
 const FULL_STRIDE = 32;
 /** After this many replies as predicted, a stride that has shrunk is tried at full length again. */
 const REGROW_AFTER = 64;
+const MAX_WINDOW = 16;
 const HOLD_MS = 15_000;
-const MAX_BATCH_BYTES = 4 * 1024 * 1024;
+const MAX_BATCH_BYTES = 512 * 1024;
 const EVERYTHING = MessageSelector.byTag('*');
 
 export interface ScanOptions {
@@ -21,70 +23,97 @@ export interface ScanOptions {
   /** The offset to stop before. With Infinity it waits for new messages, and outlasts outages. */
   readonly to: number;
   readonly selector?: MessageSelector | undefined;
-  /** Pulls in flight at once. */
+  /** With a `to` of Infinity: where the queue is known to end. */
+  readonly end?: number;
+  /** The most pulls in flight at once. */
   readonly window?: number;
+  /** Shared by the scans that one reader merges. */
+  readonly readAhead?: ReadAhead;
 }
 
-/** Reads a stretch of one queue, in order, without joining a group. It reads no further ahead than its window. */
+interface Pull {
+  readonly offset: number;
+  readonly reply: Promise<PullResult>;
+  /** False for a long poll, which would keep its place for as long as the queue is quiet. */
+  readonly placed: boolean;
+}
+
+/** Reads a stretch of one queue, in order, without joining a group. */
 export async function* scanQueue(
   context: AdminContext,
   queue: MessageQueue,
-  { from, to, selector = EVERYTHING, window = 8 }: ScanOptions,
+  { from, to, selector = EVERYTHING, window = MAX_WINDOW, readAhead = new ReadAhead(), end = to }: ScanOptions,
 ): AsyncGenerator<RecordSet, void> {
   const { instance, readerGroup: consumerGroup, signal, logger } = context;
   const source = { queue, namespace: instance.namespace, tags: selector.tags };
   // With a filter, where a reply ends cannot be foreseen.
   const depth = selector.expression === '*' ? window : 1;
   const backoff = new Backoff(100, 2000);
-  let ahead: { offset: number; reply: Promise<PullResult> }[] = [];
-  let [cursor, stride, asPredicted, failing] = [from, FULL_STRIDE, 0, false];
-  let knownEnd = to === Infinity ? from : to;
+  /** The first is the one being waited for or read. */
+  const pulls: Pull[] = [];
+  let [cursor, stride, asPredicted, failing, knownEnd] = [from, FULL_STRIDE, 0, false, end];
   const pull = (offset: number): void => {
-    const holdMs = offset >= knownEnd ? HOLD_MS : 0;
-    const maxMessages = Math.min(stride, to - offset);
-    const reply = instance.queues.pull({ consumerGroup, queue, offset, maxMessages, holdMs, selector });
+    const placed = offset < knownEnd;
+    const request = { consumerGroup, queue, offset, selector, maxMessages: Math.min(stride, to - offset) };
+    const reply = instance.queues.pull({ ...request, holdMs: placed ? 0 : HOLD_MS });
     reply.catch(() => undefined);
-    ahead.push({ offset, reply });
+    pulls.push({ offset, reply, placed });
+  };
+  const drop = (count = pulls.length): void => {
+    for (const { reply, placed } of pulls.splice(0, count)) {
+      if (placed)
+        void reply
+          .then(
+            ({ records }) => records.length,
+            () => 0,
+          )
+          .then((bytes) => readAhead.give(bytes));
+    }
   };
 
-  while (cursor < to && !signal.aborted) {
-    if (ahead[0]?.offset !== cursor) {
-      ahead = [];
-      pull(cursor);
-    }
-    const last = ahead.at(-1)?.offset ?? cursor;
-    for (let next = last + stride; ahead.length < depth && next < knownEnd; next += stride) pull(next);
-    let reply: PullResult;
-    try {
-      reply = await (ahead.shift() as (typeof ahead)[0]).reply;
-    } catch (err) {
-      if (signal.aborted) return;
-      if (to !== Infinity || !isRetriable(err)) throw err;
-      if (!failing) logger.warn({ err, queue: queueKey(queue) }, 'A queue cannot be read at present. Trying again.');
-      failing = true;
-      ahead = [];
-      await backoff.wait(signal);
-      await instance.routes.refresh(queue.topic).catch(() => undefined);
-      continue;
-    }
-    failing = false;
-    backoff.reset();
-    // An operator's reset of the borrowed group is not meant for this reader.
-    if (reply.status === 'RESET') continue;
-    const covered = reply.nextOffset - cursor;
-    if (covered <= 0 && to !== Infinity) return;
-    if (covered === 0) await sleep(10, signal);
-    if (to === Infinity) knownEnd = reply.maxOffset;
-    if (depth > 1 && covered > 0 && covered < stride && reply.nextOffset < knownEnd)
-      [stride, asPredicted] = [covered, 0];
-    else if (++asPredicted === REGROW_AFTER) stride = FULL_STRIDE;
+  try {
+    for (; cursor < to && !signal.aborted; drop(1)) {
+      if (pulls[0]?.offset !== cursor) {
+        drop();
+        if (cursor < knownEnd) await readAhead.take();
+        pull(cursor);
+      }
+      let next = (pulls.at(-1) as Pull).offset + stride;
+      for (; pulls.length < depth && next < knownEnd && readAhead.tryTake(); next += stride) pull(next);
+      let reply: PullResult;
+      try {
+        reply = await (pulls[0] as Pull).reply;
+      } catch (err) {
+        if (signal.aborted) return;
+        if (to !== Infinity || !isRetriable(err)) throw err;
+        if (!failing) logger.warn({ err, queue: queueKey(queue) }, 'A queue cannot be read at present. Trying again.');
+        failing = true;
+        drop();
+        await backoff.wait(signal);
+        await instance.routes.refresh(queue.topic).catch(() => undefined);
+        continue;
+      }
+      failing = false;
+      backoff.reset();
+      // An operator's reset of the borrowed group is not meant for this reader.
+      if (reply.status === 'RESET') continue;
+      const covered = reply.nextOffset - cursor;
+      if (covered <= 0 && to !== Infinity) return;
+      if (covered === 0) await sleep(10, signal);
+      if (to === Infinity) knownEnd = reply.maxOffset;
+      if (depth > 1 && covered > 0 && covered < stride && reply.nextOffset < knownEnd)
+        [stride, asPredicted] = [covered, 0];
+      else if (++asPredicted === REGROW_AFTER) stride = FULL_STRIDE;
 
-    const records = new RecordSet(reply.records, source);
-    records.dropBefore(cursor);
-    while (records.positions.length > 0 && records.offsetAt(records.positions.length - 1) >= to)
-      records.positions.pop();
-    cursor = reply.nextOffset;
-    if (records.positions.length > 0) yield records;
+      const records = new RecordSet(reply.records, source);
+      records.dropBefore(cursor);
+      while (records.positions.length > 0 && records.offsetAt(records.positions.length - 1) >= to)
+        records.positions.pop();
+      cursor = reply.nextOffset;
+      if (records.positions.length > 0) yield records;
+    }
+  } finally {
+    drop();
   }
 }
 

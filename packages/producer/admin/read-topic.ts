@@ -21,9 +21,8 @@ import { wallClock } from '../../remoting/time';
 import { clearInterval, setInterval } from '../../remoting/timers';
 import { type AdminContext, offsetOf, type Position, positionRule, readQueuesOf } from './admin-context';
 import { decodeAll, scanQueue } from './queue-scan';
+import { ReadAhead } from './read-ahead';
 
-const PULLS_IN_FLIGHT = 64;
-const MAX_WINDOW = 16;
 const ROUTE_REFRESH_MS = 5000;
 
 /** The options of `MQAdmin.read`. */
@@ -73,11 +72,11 @@ export async function readTopic(
   const ended = new AbortController();
   const context = { ...outer, signal: AbortSignal.any([outer.signal, ended.signal, ...(signal ? [signal] : [])]) };
   setMaxListeners(0, context.signal);
-  const window = Math.max(1, Math.min(MAX_WINDOW, Math.floor(PULLS_IN_FLIGHT / queues.length)));
+  const readAhead = new ReadAhead();
   const scans = await fanOut(queues, async (queue) => {
     const end = await instance.queues.maxOffset(queue);
     const start = typeof from === 'number' ? Math.min(from, end) : await offsetOf(context, queue, from);
-    return scanQueue(context, queue, { from: start, to: follow ? Infinity : end, selector, window });
+    return scanQueue(context, queue, { from: start, to: follow ? Infinity : end, end, selector, readAhead });
   });
 
   const known = new Set(queues.map(queueKey));
@@ -91,7 +90,7 @@ export async function readTopic(
       const start = await offsetOf(context, queue, lateFrom).catch(() => undefined);
       if (start === undefined || known.has(queueKey(queue))) return;
       known.add(queueKey(queue));
-      added.push(scanQueue(context, queue, { from: start, to: Infinity, selector, window: 1 }));
+      added.push(scanQueue(context, queue, { from: start, to: Infinity, end: start, selector, readAhead }));
     });
     return added;
   };
