@@ -1,4 +1,4 @@
-import pLimit from 'p-limit';
+import pLimit, { type Limit } from 'p-limit';
 import type { MQClientInstance } from '../client/mq-client-instance';
 import { DELAY_LEVELS_MS, MessageFlag } from '../protocol/codes';
 import { MessageExt } from '../protocol/message-ext';
@@ -15,6 +15,7 @@ import type { ProcessQueue } from './pull/process-queue';
 /** The delay level that means "to the dead-letter topic". Level 0 lets the count of attempts decide. */
 export const DEAD_LETTER = -1;
 const MAX_INT = 2 ** 31 - 1;
+const IN_FLIGHT_PER_BROKER = 128;
 
 export type DeadLetterReason = ConsumerEvents['deadLettered'][0]['reason'];
 
@@ -28,7 +29,7 @@ export class SendBack {
   readonly #instance: MQClientInstance;
   readonly #consumerGroup: string;
   readonly #health: Health;
-  readonly #limit = pLimit(128);
+  readonly #lines = new Map<string, Limit>();
 
   constructor(instance: MQClientInstance, consumerGroup: string, health: Health) {
     this.#instance = instance;
@@ -62,8 +63,8 @@ export class SendBack {
   async attempt(queue: ProcessQueue, message: MessageExt, delayLevel: number, onStored: () => void): Promise<boolean> {
     queue.gate.enter();
     try {
-      // Once the queue is aborted its next owner gets the message, and a copy would make two.
-      return await this.#limit(async () => {
+      return await this.#inLine(queue, async () => {
+        // Once the queue is aborted its next owner gets the message, and a copy would make two.
         if (queue.aborted) return false;
         await this.send(message, delayLevel);
         onStored();
@@ -95,6 +96,15 @@ export class SendBack {
     const { topic, msgId } = message;
     this.#health.warn(`dead letter ${topic}`, { topic, msgId, reason }, 'A message went to the dead-letter topic.');
     this.#health.emit('deadLettered', { message, reason });
+  }
+
+  /** Behind a long line the queue waits too, or failures would pile up faster than its broker takes them. */
+  #inLine(queue: ProcessQueue, work: () => Promise<boolean>): Promise<boolean> {
+    const { brokerName } = queue.queue;
+    const line = this.#lines.get(brokerName) ?? pLimit(IN_FLIGHT_PER_BROKER);
+    this.#lines.set(brokerName, line);
+    if (line.pendingCount >= 2 * IN_FLIGHT_PER_BROKER) void queue.gate.hold(() => line(() => undefined));
+    return line(work);
   }
 
   /** The fallback: an ordinary send to the retry topic, which the broker dead-letters when the count passes the limit. */

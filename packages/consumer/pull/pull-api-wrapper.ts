@@ -57,14 +57,19 @@ export class PullAPIWrapper {
     const address = instance.routes.addressesOf(queue.queue.brokerName)[0] ?? '';
     const window = this.#windows.get(address) ?? new PullWindow();
     this.#windows.set(address, window);
+    const stride = new Stride(pullSize, selector.expression !== '*');
     return new PullLoop({
       ...handlers,
       queue,
       budget,
       window,
-      stride: new Stride(pullSize, selector.expression !== '*'),
+      stride,
       // A round trip's worth is enough. More would only fall out of the processor's cache while it waits.
-      threshold: () => Math.min(this.#threshold, 2 * this.#demand + window.messages / Math.max(1, budget.holders)),
+      threshold: () =>
+        Math.min(
+          this.#threshold,
+          2 * this.#demand + (window.size * stride.replyMessages) / Math.max(1, budget.holders),
+        ),
       pull: ({ offset, maxMessages, holdMs, brokerId, timeoutMs }) =>
         instance.queues.pull({
           consumerGroup,

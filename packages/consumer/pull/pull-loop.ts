@@ -10,6 +10,8 @@ import type { Stride } from './stride';
 
 /** The most that a broker at default settings sends in one reply, unless a single message is larger. */
 const USUAL_REPLY_BYTES = 256 * 1024;
+/** The least that a pull reserves. A reply that outgrows its reservation is asked for again if there is no room. */
+const SMALL_REPLY_BYTES = 32 * 1024;
 /** Short, because a 5.x broker tells a held pull of an operator's reset only when the hold ends. */
 const HOLD_MS = 5000;
 /** Bounds the replies that wait behind a slow one. */
@@ -80,6 +82,7 @@ export class PullLoop {
   #failing = false;
   #fromMaster = true;
   #brokerId: number = MASTER_ID;
+  /** What the next pull reserves. */
   #replyBytes = USUAL_REPLY_BYTES;
   /** After a broken reply, messages below this offset are pulled one by one. */
   #carefulUntil = 0;
@@ -178,13 +181,13 @@ export class PullLoop {
     const { bytes: reserved, from } = stretch;
     const { length } = reply.records;
     const elapsedMs = (this.answeredAt = now()) - sentAt;
-    if (reserved > 0) window.answered(elapsedMs);
+    if (reserved > 0) window.answered(elapsedMs, length);
     if (length > 0) this.#queue.tally.addPull(elapsedMs);
     this.#retire(stretch);
     this.maxOffset = this.#informed ? Math.max(this.maxOffset ?? 0, reply.maxOffset) : reply.maxOffset;
     this.#informed = true;
     this.#fromMaster = reply.fromMaster;
-    if (length > 0) this.#replyBytes = Math.max(USUAL_REPLY_BYTES, length);
+    if (length > 0) this.#replyBytes = Math.max(SMALL_REPLY_BYTES, length, Math.min(USUAL_REPLY_BYTES, 2 * length));
 
     if (length > reserved && !budget.fits(length)) {
       this.#want(stretch);

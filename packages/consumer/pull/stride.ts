@@ -2,6 +2,7 @@
 const REPLIES_PER_FILTERED_STRETCH = 8;
 /** A broker scans this many entries for matches if asked for as many, and otherwise 800. */
 const FILTERED_ASK = 3200;
+const USUAL_REPLY_MESSAGES = 32;
 const FULL_REPLIES_BEFORE_GROWTH = 32;
 
 /** Learns how far one pull gets, so that the next ones can be aimed before it is answered. */
@@ -19,6 +20,11 @@ export class Stride {
   /** How many offsets apart to aim pulls. */
   get length(): number {
     return this.#filtered ? this.#span * REPLIES_PER_FILTERED_STRETCH : this.#span;
+  }
+
+  /** About how many messages one reply brings. */
+  get replyMessages(): number {
+    return Math.min(this.#span, USUAL_REPLY_MESSAGES);
   }
 
   /** How many messages to ask for, to cover `offsets`. With a filter the broker counts matches, not offsets. */
