@@ -1,5 +1,3 @@
-const ignore = (): void => undefined;
-
 /** Runs a job one at a time. Calls made while it runs share one further run, which therefore sees their changes. */
 export class SerialTask {
   readonly #job: () => Promise<void>;
@@ -17,7 +15,7 @@ export class SerialTask {
       this.#next = undefined;
       return this.#job();
     });
-    this.#tail = this.#next.catch(ignore);
+    this.#tail = this.#next.catch(() => undefined);
     return this.#next;
   }
 

@@ -1,5 +1,5 @@
 import type { EventEmitter } from 'node:events';
-import { isOutage, RocketMQError, toRocketMQError } from '../remoting/errors';
+import { describeThrown, isOutage, RocketMQError, toRocketMQError } from '../remoting/errors';
 import type { Logger } from '../remoting/logger';
 import { now, wallClock } from '../remoting/time';
 import type { ConsumerEvents } from './events';
@@ -130,16 +130,4 @@ export class Health {
 export function asOutage(code: 'BROKER_UNREACHABLE' | 'NAMESRV_UNREACHABLE', thrown: unknown): unknown {
   if (!isOutage(thrown)) return thrown;
   return new RocketMQError(code, thrown.message, { cause: thrown, retriable: true });
-}
-
-/** What may be logged of an error from the user's code: its type and place. Its message often quotes the body. */
-export function describeThrown(thrown: unknown): object {
-  const { name, code, stack, message } = (thrown ?? {}) as Partial<NodeJS.ErrnoException>;
-  const trace = typeof stack === 'string' ? stack.replace(typeof message === 'string' ? message : '', '') : '';
-  const frames = trace.split('\n').filter((line) => line.startsWith('    at '));
-  return {
-    errorType: name ?? typeof thrown,
-    errorCode: code,
-    errorAt: frames.slice(0, 5).map((line) => line.slice(7)),
-  };
 }

@@ -1,4 +1,4 @@
-import { describeThrown } from '../consumer/health';
+import { describeThrown } from '../remoting/errors';
 import { now, sleep } from '../remoting/time';
 import type { TrackedDelivery } from './delivery';
 import { ListenerExecutionFailedError, MessageConversionError, settlementAskedBy } from './errors';

@@ -1,6 +1,5 @@
 import { EventEmitter } from 'node:events';
-import { describeThrown } from '../consumer/health';
-import { RocketMQError } from '../remoting/errors';
+import { describeThrown, RocketMQError } from '../remoting/errors';
 import { abortSignal, optional, readOptions } from '../remoting/options';
 import { ContainerRun } from './container-run';
 import { FatalListenerStartupError } from './errors';

@@ -82,6 +82,18 @@ export function messageOf(thrown: unknown): string {
   return 'message' in thrown && typeof thrown.message === 'string' ? thrown.message : 'a value that is not an Error';
 }
 
+/** What may be logged of an error from the user's code: its type and place. Its message often quotes the body. */
+export function describeThrown(thrown: unknown): object {
+  const { name, code, stack, message } = (thrown ?? {}) as Partial<NodeJS.ErrnoException>;
+  const trace = typeof stack === 'string' ? stack.replace(typeof message === 'string' ? message : '', '') : '';
+  const frames = trace.split('\n').filter((line) => line.startsWith('    at '));
+  return {
+    errorType: name ?? typeof thrown,
+    errorCode: code,
+    errorAt: frames.slice(0, 5).map((line) => line.slice(7)),
+  };
+}
+
 /** Whether `thrown` is one of this package's errors that may pass by itself. */
 export function isRetriable(thrown: unknown): boolean {
   return thrown instanceof RocketMQError && thrown.retriable;

@@ -12,6 +12,7 @@ const SMALL_FEWER = { count: 1_200_000 };
 const KIB = { bodyBytes: 1024, count: 1_600_000 };
 const KIB_FEWER = { bodyBytes: 1024, count: 400_000 };
 const KIB_FEWEST = { bodyBytes: 1024, count: 120_000 };
+const IDLE = { stage: silence, data: { count: 0, queues: 256 }, maxRuns: 1 };
 
 const slug = (text: string): string => text.replace(/ |iB$|%/g, '').toLowerCase();
 
@@ -103,7 +104,8 @@ export const CASE_SETS: readonly CaseSet[] = [
     title: 'A quiet topic',
     cases: [
       { name: 'latency', title: 'From send to listener', stage: trickle, data: { count: 1600 }, work: { mode: 'latency' } },
-      { name: 'idle', title: 'Idle on 256 queues', stage: silence, data: { count: 0, queues: 256 }, work: { mode: 'idle' }, maxRuns: 1 },
+      { name: 'idle-early', title: 'Idle on 256 queues, from 7 s after the start', ...IDLE, work: { mode: 'idle', settleMs: 7000 } },
+      { name: 'idle', title: 'Idle on 256 queues, from 45 s after the start', ...IDLE, work: { mode: 'idle', settleMs: 45_000 } },
     ],
   },
   {

@@ -21,6 +21,8 @@ export interface Work {
   readonly sql?: string;
   /** Sends awaiting their answer. */
   readonly inFlight?: number;
+  /** How long an idle consumer runs before it is measured. */
+  readonly settleMs?: number;
   /** For a worker's own use. */
   readonly extra?: Readonly<Record<string, unknown>>;
 }

@@ -81,7 +81,7 @@ export class Runner implements AsyncDisposable {
         for (const turn of sides) {
           const group = uniqueName();
           const sideWork = { mode: 'push', ...work, ...turn.side.work };
-          const round = await stage({ work: sideWork, data, scale, group, testbed, shared: this.#share });
+          const round = await stage({ work: sideWork, data, group, testbed, shared: this.#share });
           const { credentials, certificates, proxyAddr, namesrvAddr = '' } = bed?.cluster ?? {};
           const job: Job = {
             ...{ namesrvAddr: relay?.namesrvAddr ?? proxyAddr ?? namesrvAddr, credentials, certificates },

@@ -7,7 +7,6 @@ export interface StageContext {
   readonly work: Work;
   /** Its `count` is already scaled. */
   readonly data: Dataset;
-  readonly scale: number;
   readonly group: string;
   /** Starts the case's RocketMQ cluster on first use, and points the job at it. */
   readonly testbed: () => Promise<Testbed>;
@@ -87,7 +86,7 @@ export const trickle: Stage = async ({ testbed, data }) => {
 };
 
 /** A topic that stays empty, for long enough that every long poll is renewed. */
-export const silence: Stage = async ({ testbed, data, scale }) => {
+export const silence: Stage = async ({ testbed, data }) => {
   const topics = await (await testbed()).create(data.queues);
-  return { job: { topics, count: 0, idleMs: Math.ceil(21_000 * scale) }, expected: { count: 0, checksum: 0 } };
+  return { job: { topics, count: 0, idleMs: 21_000 }, expected: { count: 0, checksum: 0 } };
 };

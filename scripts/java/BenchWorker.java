@@ -28,7 +28,7 @@ public class BenchWorker extends Clients {
 
     String mode, group, tags, sql, body, codec;
     List<String> topics;
-    int count, batchSize, concurrency, waitMs, inFlight, idleMs;
+    int count, batchSize, concurrency, waitMs, inFlight, idleMs, settleMs;
     boolean tuned, failTenth;
 
     private transient BenchMeter meter;
@@ -175,7 +175,7 @@ public class BenchWorker extends Clients {
         });
         consumer.start();
         joinNow(consumer, group, topics.get(0));
-        Thread.sleep(idleMs / 3);
+        Thread.sleep(settleMs);
         long before = BenchMeter.cpuNanos();
         Thread.sleep(idleMs);
         Map<String, Object> result = meter.tally();

@@ -1,8 +1,7 @@
 import type { MessageExt } from '../../protocol/message-ext';
 import { MessageSelector } from '../../protocol/selector';
 import { quote } from '../../remoting/errors';
-import { now, wallClock } from '../../remoting/time';
-import { TimeSlice } from '../../remoting/time-slice';
+import { wallClock } from '../../remoting/time';
 import { command, exclusive, ExitCode, wholeNumber, withAdmin } from '../command';
 import { bodyText, messageLine } from '../message-format';
 import { printable } from '../output';
@@ -76,12 +75,9 @@ export const tail = command({
       if (from instanceof Date) out.note(`Reading from ${from.toISOString()}.`);
       if (from === 'end' && follow)
         out.note(`Waiting for new messages on ${quote(topic)}. For older ones, add --from begin.`);
-      const slice = new TimeSlice();
       for await (const messages of batches) {
         await out.write(format(messages.length > left ? messages.slice(0, left) : messages));
         if ((left -= messages.length) <= 0) break;
-        // Node reads a busy socket up to 32 times in one turn, and each batch taken here asks the broker for another.
-        if (slice.isOver(now())) await slice.next();
       }
       // Ctrl-C is how following ends, but it cuts a finite read short.
       if (!follow) signal.throwIfAborted();

@@ -1,13 +1,13 @@
 import { setImmediate } from '../../remoting/timers';
 import { MessageExt } from '../../protocol/message-ext';
-import { RocketMQError } from '../../remoting/errors';
+import { describeThrown, RocketMQError } from '../../remoting/errors';
+import { Roster } from '../../remoting/roster';
 import { now } from '../../remoting/time';
 import { TimeSlice } from '../../remoting/time-slice';
-import { describeThrown, type Health } from '../health';
+import type { Health } from '../health';
 import type { Pauses } from '../pauses';
 import type { ProcessQueue } from '../pull/process-queue';
 import type { QueueReader } from '../queue-reader';
-import { Roster } from '../roster';
 import type { DeadLetterReason, SendBack } from '../send-back';
 import { type Lane, Lanes } from './lanes';
 import { asksForRetry, type MessageBatch, type MessageListener } from './listener';

@@ -1,6 +1,6 @@
 import type { TraceDispatcher } from '../../producer/trace/trace-dispatcher';
-import { IllegalStateError } from '../../remoting/errors';
-import { describeThrown, type Health } from '../health';
+import { describeThrown, IllegalStateError } from '../../remoting/errors';
+import type { Health } from '../health';
 import {
   type AroundConsume,
   asksForRetry,

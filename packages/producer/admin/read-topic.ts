@@ -17,7 +17,8 @@ import {
   type Rules,
   withDefault,
 } from '../../remoting/options';
-import { wallClock } from '../../remoting/time';
+import { now, wallClock } from '../../remoting/time';
+import { TimeSlice } from '../../remoting/time-slice';
 import { clearInterval, setInterval } from '../../remoting/timers';
 import { type AdminContext, offsetOf, type Position, positionRule, readQueuesOf } from './admin-context';
 import { decodeAll, scanQueue } from './queue-scan';
@@ -105,6 +106,7 @@ async function* merge(
   ended: AbortController,
 ): AsyncGenerator<MessageExt[], void> {
   const settled: { scan: Scan; step: Promise<IteratorResult<RecordSet, void>> }[] = [];
+  const slice = new TimeSlice();
   let pending = 0;
   let wake = (): void => undefined;
   const advance = (scan: Scan): void => {
@@ -138,7 +140,11 @@ async function* merge(
       const step = await next.step;
       if (step.done) continue;
       advance(next.scan);
-      yield* decodeAll(context, step.value);
+      for await (const messages of decodeAll(context, step.value)) {
+        yield messages;
+        // Node reads a busy socket up to 32 times in one turn, and each reply taken here asks the broker for another.
+        if (slice.isOver(now())) await slice.next();
+      }
     }
   } finally {
     clearInterval(timer);

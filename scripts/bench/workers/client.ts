@@ -38,7 +38,8 @@ async function startPush(job: Job, listener: Listener): Promise<DefaultMQPushCon
 
 async function drain(job: Job): Promise<Measurement> {
   const { waitMs, failTenth } = job;
-  const meter = new Meter(job.count);
+  // At a few thousand messages a second, watching the loop would be a large part of the CPU, which Java does not pay.
+  const meter = new Meter(job.count, !waitMs || (job.concurrency ?? 0) > 100);
   // An async listener even where it awaits nothing, as that is what applications write.
   const consumer = await startPush(job, async (messages) => {
     if (waitMs) await sleep(waitMs);
@@ -140,7 +141,7 @@ async function idle(job: Job): Promise<Measurement> {
   const consumer = await startPush(job, (messages) => {
     for (const message of messages) meter.add(read(message));
   });
-  await sleep(idleMs / 3);
+  await sleep(job.settleMs);
   const before = cpuMicros();
   await sleep(idleMs);
   const cpuPercent = (cpuMicros() - before) / 10 / idleMs;
