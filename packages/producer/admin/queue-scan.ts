@@ -72,7 +72,9 @@ export async function* scanQueue(
   };
 
   try {
-    for (; cursor < to && !signal.aborted; drop(1)) {
+    while (cursor < to && !signal.aborted) {
+      // The last round has read the first.
+      drop(1);
       if (pulls[0]?.offset !== cursor) {
         drop();
         if (cursor < knownEnd) await readAhead.take();

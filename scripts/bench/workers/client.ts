@@ -66,7 +66,8 @@ async function contain(job: Job): Promise<Measurement> {
     }),
     converter: job.mode === 'container-text' ? textConverter() : undefined,
     concurrentConsumers: 20,
-    listener: ({ message }) => Promise.resolve(meter.add(read(message))),
+    // eslint-disable-next-line @typescript-eslint/require-await -- as applications write it
+    listener: async ({ message }) => meter.add(read(message)),
   });
   await container.start();
   await meter.done;
