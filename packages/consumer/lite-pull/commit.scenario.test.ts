@@ -88,6 +88,12 @@ describe('commit', () => {
     expect(await runPoller('terminate during work', stage)).toEqual([null, '0 1 2 3 4 5 6 7 8 9 ']);
     expect(await stage.committed()).toEqual([10]);
   });
+
+  scenario('shutdown() in a handler of uncaught errors does not commit the poll whose work threw', async () => {
+    const stage = await newStage(cluster, 30);
+    expect(await runPoller('throw during work', stage, { drainTimeoutMs: 200 })).toEqual([null, '']);
+    expect(await stage.committed()).toEqual([10]);
+  });
 });
 
 describe.each([

@@ -13,7 +13,7 @@ import type { ConsumerTraits } from '../consumer-parts';
 import type { ProcessQueue } from '../pull/process-queue';
 import type { OwnedQueue } from '../rebalance/owned-queue';
 import type { Wiring } from '../wiring';
-import { isContinuation } from './continuation';
+import { calledByProcessEvent, isContinuation } from './callers';
 import {
   litePullAdvice,
   type LitePullConfig,
@@ -139,7 +139,7 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
   finishAndShutdown(): Promise<void> {
     const service = this.#service;
     service?.close();
-    void isContinuation().then((follows) => follows && service?.settle('done'));
+    if (!calledByProcessEvent()) void isContinuation().then((follows) => follows && service?.settle('done'));
     return this.shutdown();
   }
 

@@ -1,6 +1,6 @@
 import type { MessageExt } from '../../protocol/message-ext';
+import { calledByStream } from './callers';
 import type { PollService } from './poll-service';
-import { calledByStream } from './stream-trail';
 
 const DONE: IteratorReturnResult<undefined> = { done: true, value: undefined };
 

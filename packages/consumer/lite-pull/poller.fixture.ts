@@ -31,6 +31,15 @@ const modes = {
       for (const { body } of messages) writeSync(1, await sleep(30, `${body} `));
     }
   },
+  async 'throw during work'() {
+    process.once('uncaughtException', () => void consumer.shutdown());
+    await poll();
+    await poll();
+    // Node reports an error at the top level of an ES module in the same way: from inside a microtask.
+    queueMicrotask(() => {
+      throw new Error('The work failed.');
+    });
+  },
 };
 
 consumer.subscribe(topic);
