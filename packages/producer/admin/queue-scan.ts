@@ -27,7 +27,7 @@ export interface ScanOptions {
   readonly end?: number;
   /** The most pulls in flight at once. */
   readonly window?: number;
-  /** Shared by the scans that one reader merges. */
+  /** Shared by the scans of one broker that one reader merges. */
   readonly readAhead?: ReadAhead;
 }
 

@@ -4,9 +4,15 @@ const MAX_REPLIES = 64;
 /** Bounds the replies that scans have asked for and their reader has not taken, however many queues there are. */
 export class ReadAhead {
   readonly #waiting: (() => void)[] = [];
+  readonly #parts: number;
   #replies = 0;
   /** The size of the largest recent reply. Until some have come, they are taken to be as large as a message may be. */
   #replyBytes = 4 * 1024 * 1024;
+
+  /** @param parts how many of these share the allowance. Each may always have one reply. */
+  constructor(parts = 1) {
+    this.#parts = parts;
+  }
 
   /** Takes a place for one reply, if one is free and no scan waits for it. */
   tryTake(): boolean {
@@ -28,6 +34,7 @@ export class ReadAhead {
   }
 
   #hasRoom(): boolean {
-    return this.#replies === 0 || (this.#replies < MAX_REPLIES && (this.#replies + 1) * this.#replyBytes <= MAX_BYTES);
+    const most = Math.min(MAX_REPLIES, MAX_BYTES / this.#replyBytes) / this.#parts;
+    return this.#replies === 0 || this.#replies + 1 <= most;
   }
 }

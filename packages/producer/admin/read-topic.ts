@@ -65,19 +65,23 @@ export async function readTopic(
   const { instance, readerGroup } = outer;
   const queues = (await readQueuesOf(outer, topic)).filter(wanted);
   if (queues.length === 0) throw new InvalidArgumentError(`No queue of ${quote(topic)} is among those asked for.`);
-  if (selector.type === 'SQL92') {
-    const brokerNames = [...new Set(queues.map((queue) => queue.brokerName))];
-    await checkSql(instance, { consumerGroup: readerGroup, topic, selector, brokerNames });
-  }
+  const brokerNames = [...new Set(queues.map((queue) => queue.brokerName))];
+  if (selector.type === 'SQL92') await checkSql(instance, { consumerGroup: readerGroup, topic, selector, brokerNames });
 
   const ended = new AbortController();
   const context = { ...outer, signal: AbortSignal.any([outer.signal, ended.signal, ...(signal ? [signal] : [])]) };
   setMaxListeners(0, context.signal);
-  const readAhead = new ReadAhead();
+  // Each broker has its own, or the pulls that wait for a silent one would take every place.
+  const readAheads = new Map<string, ReadAhead>();
+  const scan = (queue: MessageQueue, start: number, end: number): Scan => {
+    const readAhead = readAheads.get(queue.brokerName) ?? new ReadAhead(brokerNames.length);
+    readAheads.set(queue.brokerName, readAhead);
+    return scanQueue(context, queue, { from: start, to: follow ? Infinity : end, end, selector, readAhead });
+  };
   const scans = await fanOut(queues, async (queue) => {
     const end = await instance.queues.maxOffset(queue);
     const start = typeof from === 'number' ? Math.min(from, end) : await offsetOf(context, queue, from);
-    return scanQueue(context, queue, { from: start, to: follow ? Infinity : end, end, selector, readAhead });
+    return scan(queue, start, end);
   });
 
   const known = new Set(queues.map(queueKey));
@@ -91,7 +95,7 @@ export async function readTopic(
       const start = await offsetOf(context, queue, lateFrom).catch(() => undefined);
       if (start === undefined || known.has(queueKey(queue))) return;
       known.add(queueKey(queue));
-      added.push(scanQueue(context, queue, { from: start, to: Infinity, end: start, selector, readAhead }));
+      added.push(scan(queue, start, start));
     });
     return added;
   };
