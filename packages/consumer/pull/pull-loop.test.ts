@@ -129,6 +129,28 @@ test('a backlog is fetched by many pulls at once, none past the end, and the end
   queues[0].queue.abort();
 });
 
+test('few pulls fly at once while replies are large, and many again once they are small', async () => {
+  const large = logOf(60, 1024 * KIB);
+  const log = [...large, ...logOf(8000).slice(large.length)];
+  const { pending, queues, window } = rig([log]);
+  const [{ queue }] = queues;
+  // The window also follows the round trip, which here would be the speed of the machine.
+  const answered = window.answered.bind(window);
+  window.answered = (_, bytes) => answered(0, bytes);
+  const [whileLarge, whileSmall] = [[], []];
+  for (let ready; (ready = answerable(pending)).length > 0; await nextTurn()) {
+    if (queue.cursor >= large.length) whileSmall.push(ready.length);
+    else if (queue.cursor >= 20) whileLarge.push(ready.length);
+    for (const pull of ready) answer(takeOut(pending, pull));
+    await nextTurn();
+    for (let message; (message = queue.take());) queue.complete(message);
+  }
+  expect(queue.committable).toBe(log.length);
+  expect(Math.max(...whileLarge)).toBe(3);
+  expect(Math.max(...whileSmall)).toBeGreaterThan(30);
+  queue.abort();
+});
+
 test('only the reply at the cursor may move the offset, but a reset counts from any pull', async () => {
   const { pending, queues, jumps } = rig([logOf(1000)]);
   answer(pending.shift());
