@@ -46,6 +46,21 @@ describe('ACL and mutual TLS', () => {
     await exerciseEveryConsumer({ topic: 'orders', prefix: 'acl', consumer: asReader, producer: asAdmin });
   });
 
+  test('an admin lists and redrives dead letters, which reads the retry topic', async () => {
+    await using admin = new MQAdmin(asAdmin);
+    await admin.createTopic('doomed', { queues: 1 });
+    let failures = 1;
+    const listener = () => (failures-- > 0 ? 'RECONSUME_LATER' : undefined);
+    const options = { ...asAdmin, consumerGroup: 'redriven', maxReconsumeTimes: 0 };
+    await using consumer = await started(pushConsumer(options, 'doomed', { listener }));
+    const { msgId } = await producer.send({ topic: 'doomed', body: 'again' });
+    await until(async () => (await admin.redrive('redriven', { dryRun: true })).redriven.length === 1);
+
+    expect((await admin.redrive('redriven')).redriven).toEqual([msgId]);
+    expect(bodiesOf(await received(consumer, 2))).toEqual(['again', 'again']);
+    expect((await admin.redrive('redriven', { msgIds: [msgId] })).alreadyRedriven).toEqual([msgId]);
+  });
+
   test('that user can assign and seek with lite pull, and one with a wrong key cannot start', async () => {
     await using puller = new DefaultLitePullConsumer({ ...asReader, consumerGroup: 'seeking' });
     const [queue] = await puller.fetchMessageQueues('events');

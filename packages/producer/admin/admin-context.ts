@@ -3,6 +3,7 @@ import type { MQClientInstance } from '../../client/mq-client-instance';
 import type { BrokerData } from '../../protocol/bodies';
 import { MASTER_ID, ResponseCode } from '../../protocol/codes';
 import { compareText, type MessageQueue } from '../../protocol/message-queue';
+import { isRetryTopic, RETRY_PREFIX } from '../../protocol/names';
 import { timestampRule } from '../../protocol/timestamp';
 import { quote, RocketMQError } from '../../remoting/errors';
 import type { Logger } from '../../remoting/logger';
@@ -27,10 +28,16 @@ export const positionRule: Rule<Position> = (value, name) => {
   return isEdge ? oneOf(['begin', 'end'])(value, name) : new Date(timestampRule(value, name));
 };
 
+/** The name to read a topic under. ACL 2.0 lets only its own group pull a retry topic, whatever the user's rights. */
+export function readerOf({ readerGroup }: AdminContext, topic: string): string {
+  return isRetryTopic(topic) ? topic.slice(RETRY_PREFIX.length) : readerGroup;
+}
+
 export function offsetOf(context: AdminContext, queue: MessageQueue, position: Position): Promise<number> {
   const { queues } = context.instance;
   if (position === 'begin') return queues.minOffset(queue);
-  return position === 'end' ? queues.maxOffset(queue) : queues.offsetAt(context.readerGroup, queue, position.getTime());
+  if (position === 'end') return queues.maxOffset(queue);
+  return queues.offsetAt(readerOf(context, queue.topic), queue, position.getTime());
 }
 
 /** Every broker that has a master, by name. A warning names each that has only slaves. */

@@ -5,7 +5,7 @@ import type { MessageQueue } from '../../protocol/message-queue';
 import { deadLetterTopicOf, retryTopicOf } from '../../protocol/names';
 import { Property } from '../../protocol/properties';
 import type { RecordSet } from '../../protocol/record-set';
-import { type AdminContext, readQueuesOf } from './admin-context';
+import { type AdminContext, offsetOf, readQueuesOf } from './admin-context';
 import { scanQueue, scanStored } from './queue-scan';
 
 /*
@@ -55,7 +55,7 @@ export async function findWaiting(
   if (waiting.size === 0) return [];
   for (const retries of await retryQueues(context, group, queue.brokerName)) {
     const stretch = {
-      from: await queues.offsetAt(context.readerGroup, retries, since),
+      from: await offsetOf(context, retries, new Date(since)),
       to: await queues.maxOffset(retries),
     };
     for await (const copy of scanStored(context, retries, stretch)) {

@@ -6,7 +6,7 @@ import { RecordSet } from '../../protocol/record-set';
 import { MessageSelector } from '../../protocol/selector';
 import { isRetriable } from '../../remoting/errors';
 import { Backoff, sleep } from '../../remoting/time';
-import type { AdminContext } from './admin-context';
+import { type AdminContext, readerOf } from './admin-context';
 import { ReadAhead } from './read-ahead';
 
 /** The most that a broker at default settings puts in a reply. */
@@ -44,7 +44,8 @@ export async function* scanQueue(
   queue: MessageQueue,
   { from, to, selector = EVERYTHING, window = MAX_WINDOW, readAhead = new ReadAhead(), end = to }: ScanOptions,
 ): AsyncGenerator<RecordSet, void> {
-  const { instance, readerGroup: consumerGroup, signal, logger } = context;
+  const { instance, signal, logger } = context;
+  const consumerGroup = readerOf(context, queue.topic);
   const source = { queue, namespace: instance.namespace, tags: selector.tags };
   // With a filter, where a reply ends cannot be foreseen.
   const depth = selector.expression === '*' ? window : 1;

@@ -20,7 +20,7 @@ import {
 import { now, wallClock } from '../../remoting/time';
 import { TimeSlice } from '../../remoting/time-slice';
 import { clearInterval, setInterval } from '../../remoting/timers';
-import { type AdminContext, offsetOf, type Position, positionRule, readQueuesOf } from './admin-context';
+import { type AdminContext, offsetOf, type Position, positionRule, readerOf, readQueuesOf } from './admin-context';
 import { decodeAll, scanQueue } from './queue-scan';
 import { ReadAhead } from './read-ahead';
 
@@ -62,11 +62,12 @@ export async function readTopic(
   options: ReadOptions,
 ): Promise<AsyncGenerator<MessageExt[], void>> {
   const { from, selector, queues: wanted, follow, signal } = readOptions('read', options, readRules);
-  const { instance, readerGroup } = outer;
+  const { instance } = outer;
   const queues = (await readQueuesOf(outer, topic)).filter(wanted);
   if (queues.length === 0) throw new InvalidArgumentError(`No queue of ${quote(topic)} is among those asked for.`);
   const brokerNames = [...new Set(queues.map((queue) => queue.brokerName))];
-  if (selector.type === 'SQL92') await checkSql(instance, { consumerGroup: readerGroup, topic, selector, brokerNames });
+  if (selector.type === 'SQL92')
+    await checkSql(instance, { consumerGroup: readerOf(outer, topic), topic, selector, brokerNames });
 
   const ended = new AbortController();
   const context = { ...outer, signal: AbortSignal.any([outer.signal, ended.signal, ...(signal ? [signal] : [])]) };
