@@ -4,13 +4,15 @@ import { ResponseCode } from '../protocol/codes';
 import type { Namespace } from '../protocol/names';
 import { Requests } from '../protocol/requests';
 import { ConnectionError, isOutage, quote, type RocketMQError, toRocketMQError } from '../remoting/errors';
-import { Backoff } from '../remoting/time';
+import { Backoff, within } from '../remoting/time';
 import type { BrokerCaller } from './broker-caller';
 import { SerialTask } from './serial-task';
 import type { GroupMember } from './group-member';
 import type { Routes } from './routes';
 
 const HEARTBEAT_INTERVAL_MS = 30_000;
+/** How long leaving waits for the answer to a connection's first heartbeat, which a broker that is down never gives. */
+const FIRST_ANSWER_MS = 1000;
 
 interface Link {
   readonly task: SerialTask;
@@ -66,9 +68,10 @@ export class Heartbeats {
   async unregister(consumerGroup: string): Promise<void> {
     const { clientId, caller, routes } = this.#options;
     const leave = async ([address, link]: [string, Link]): Promise<void> => {
+      // A heartbeat in flight still names the group. A broker that handles it after we have left, even after the
+      // connection has closed, lists this member for two more minutes, and nobody reads its share.
+      await (link.joined ? link.task.idle() : within(FIRST_ANSWER_MS, link.task.idle()));
       if (!link.joined) return;
-      // A heartbeat in flight still names the group, and would register it again.
-      await link.task.idle();
       const [brokerName = ''] = routes.brokersAt(address);
       await caller.call(brokerName, Requests.unregister, { clientID: clientId, consumerGroup }, { address });
     };

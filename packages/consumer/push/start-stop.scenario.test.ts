@@ -223,3 +223,19 @@ test.concurrent('a connection that drops during the start does not fail it', asy
   await idle();
   expect(consumer.bodies()).toEqual(['a']);
 });
+
+test.concurrent('a shutdown during the first heartbeat still tells the broker that the member has left', async () => {
+  const { topic, group } = await stage(cluster);
+  const faults = await cluster.faults();
+  const consumer = recordingConsumer({ consumerGroup: group, namesrvAddr: faults.namesrvAddr });
+  const leaves = faults.intercept(RequestCode.UNREGISTER_CLIENT);
+  faults.interceptOnce(RequestCode.HEART_BEAT, async ({ forward }) => {
+    await forward();
+    void consumer.shutdown();
+    await delay(10);
+  });
+  consumer.subscribe(topic);
+  await expect(consumer.start()).rejects.toMatchObject({ code: 'START_CANCELLED' });
+  await consumer.shutdown();
+  expect(leaves.requests.map(({ ext }) => ext.consumerGroup)).toEqual([group]);
+});
