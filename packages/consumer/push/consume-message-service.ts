@@ -14,6 +14,9 @@ import { asksForRetry, type MessageBatch, type MessageListener } from './listene
 import { ListenerCall, type Settler } from './listener-call';
 import type { PushConfig } from './push-options';
 
+/** Going from queue to queue for each quick call would keep hundreds of replies half read, and out of the processor's cache. */
+const STAY_MS = 1;
+
 export interface ConsumeServiceOptions {
   readonly config: PushConfig;
   readonly health: Health;
@@ -31,6 +34,8 @@ export interface Worker {
   messages: MessageBatch;
   call: ListenerCall;
   startedAt: number;
+  /** Until then it goes on with its lane, if that has more. */
+  stayUntil: number;
   /** Its call has timed out or been aborted. */
   interrupted: boolean;
   /** Its place has been given to another worker, and it ends with its call. */
@@ -237,26 +242,39 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
       this.#schedule();
       return undefined;
     }
-    for (let lane; this.responsive && (lane = this.#lanes.next(startedAt));) {
+    if (!this.responsive) return undefined;
+    if (worker && startedAt < worker.stayUntil && this.#lanes.mayStay(worker.lane, startedAt)) {
+      const messages = this.#takeBatch(worker.lane);
+      if (messages) return this.#begin(worker, worker.lane, messages, startedAt);
+    }
+    for (let lane; (lane = this.#lanes.next(startedAt));) {
       const messages = this.#takeBatch(lane);
       if (!messages) {
         this.#lanes.unlistLast();
         continue;
       }
-      const { queue } = lane;
-      const call = new ListenerCall(queue, this, messages);
-      lane.running++;
-      queue.gate.enter();
-      if (!worker) return { slot: -1, lane, queue, messages, call, startedAt, interrupted: false, abandoned: false };
-      worker.lane = lane;
-      worker.queue = queue;
-      worker.messages = messages;
-      worker.call = call;
-      worker.startedAt = startedAt;
-      worker.interrupted = false;
-      return worker;
+      const assigned = this.#begin(worker, lane, messages, startedAt);
+      assigned.stayUntil = startedAt + STAY_MS;
+      return assigned;
     }
     return undefined;
+  }
+
+  #begin(worker: Worker | undefined, lane: Lane, messages: MessageBatch, startedAt: number): Worker {
+    const { queue } = lane;
+    const call = new ListenerCall(queue, this, messages);
+    lane.running++;
+    queue.gate.enter();
+    if (!worker) {
+      return { slot: -1, lane, queue, messages, call, startedAt, stayUntil: 0, interrupted: false, abandoned: false };
+    }
+    worker.lane = lane;
+    worker.queue = queue;
+    worker.messages = messages;
+    worker.call = call;
+    worker.startedAt = startedAt;
+    worker.interrupted = false;
+    return worker;
   }
 
   #takeBatch({ queue, isRetry }: Lane): MessageBatch | undefined {

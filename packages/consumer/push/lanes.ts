@@ -58,10 +58,15 @@ export class Lanes {
       if (this.#turn >= listed.length) this.#turn = 0;
       const lane = listed[this.#turn++];
       if (!lane) return undefined;
-      if (!lane.queue.gate.isOpen(at) || lane.running >= this.#capOf(lane)) this.unlistLast();
+      if (!this.#admits(lane, at)) this.unlistLast();
       // A worker is free, so some lane is below an even share, and the loop ends.
       else if (lane.running * listed.length < this.concurrency) return lane;
     }
+  }
+
+  /** Whether a worker that has just served `lane` may do so again, out of turn. */
+  mayStay(lane: Lane, at: number): boolean {
+    return this.#admits(lane, at) && lane.running * this.#listed.length < this.concurrency;
   }
 
   /** Takes the lane that `next` gave last off the list, until it is offered or listed again. */
@@ -77,6 +82,10 @@ export class Lanes {
       this.#byKey.delete(key);
       if (!lane.isRetry) this.#ordinaryLanes--;
     }
+  }
+
+  #admits(lane: Lane, at: number): boolean {
+    return lane.queue.gate.isOpen(at) && lane.running < this.#capOf(lane);
   }
 
   /** One worker is kept from any single queue, so that a queue whose listeners all hang cannot stop the others. */
