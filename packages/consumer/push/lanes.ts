@@ -60,13 +60,13 @@ export class Lanes {
       if (!lane) return undefined;
       if (!this.#admits(lane, at)) this.unlistLast();
       // A worker is free, so some lane is below an even share, and the loop ends.
-      else if (lane.running * listed.length < this.concurrency) return lane;
+      else if (this.#isBelowShare(lane)) return lane;
     }
   }
 
   /** Whether a worker that has just served `lane` may do so again, out of turn. */
   mayStay(lane: Lane, at: number): boolean {
-    return this.#admits(lane, at) && lane.running * this.#listed.length < this.concurrency;
+    return this.#admits(lane, at) && this.#isBelowShare(lane);
   }
 
   /** Takes the lane that `next` gave last off the list, until it is offered or listed again. */
@@ -82,6 +82,10 @@ export class Lanes {
       this.#byKey.delete(key);
       if (!lane.isRetry) this.#ordinaryLanes--;
     }
+  }
+
+  #isBelowShare(lane: Lane): boolean {
+    return lane.running * this.#listed.length < this.concurrency;
   }
 
   #admits(lane: Lane, at: number): boolean {

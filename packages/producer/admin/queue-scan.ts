@@ -62,13 +62,11 @@ export async function* scanQueue(
   };
   const drop = (count = pulls.length): void => {
     for (const { reply, placed } of pulls.splice(0, count)) {
-      if (placed)
-        void reply
-          .then(
-            ({ records }) => records.length,
-            () => 0,
-          )
-          .then((bytes) => readAhead.give(bytes));
+      if (!placed) continue;
+      reply.then(
+        ({ records }) => readAhead.give(records.length),
+        () => readAhead.give(0),
+      );
     }
   };
 
