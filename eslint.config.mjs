@@ -33,7 +33,14 @@ const forbidImports = (files, folders) => ({
         'clearImmediate',
         'queueMicrotask',
       ].map((name) => ({ name, message: 'Import it from remoting/timers.' })),
-      { name: 'performance', message: 'Import it from node:perf_hooks.' },
+      { name: 'performance', message: 'Use now() from remoting/time.' },
+    ],
+    // The simulation replaces remoting/platform.ts, and can repeat a run only if nothing goes around it.
+    'no-restricted-properties': [
+      'error',
+      { object: 'Math', property: 'random', message: 'Import it from remoting/random.' },
+      { object: 'performance', property: 'now', message: 'Use now() from remoting/time.' },
+      { object: 'Date', property: 'now', message: 'Use wallClock() from remoting/time.' },
     ],
   },
 });
@@ -68,4 +75,5 @@ export default defineConfig(
     ]),
   ),
   forbidImports('test-broker/**/*.ts', layers.slice(2)),
+  { files: ['packages/remoting/platform.ts'], rules: { 'no-restricted-properties': 'off' } },
 );

@@ -1,9 +1,6 @@
 import { wallClock } from '../packages/remoting/time';
 import { clearTimeout, setTimeout } from '../packages/remoting/timers';
 
-/** Taken at load, unless it was fake already: `wallClock` cannot tell that `node:test` has replaced `Date`. */
-const realTime = 'clock' in Date ? wallClock : Date.now;
-
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
 interface Task {
@@ -27,7 +24,7 @@ export class Clock {
 
   /** Epoch milliseconds. They never go back, so a queue stays sorted by store time. */
   now(): number {
-    return (this.#latest = Math.max(this.#latest, realTime() + this.#skippedMs));
+    return (this.#latest = Math.max(this.#latest, wallClock() + this.#skippedMs));
   }
 
   /** Runs `run` at the time `at`. Gives a function that cancels it. */

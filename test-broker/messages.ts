@@ -1,4 +1,3 @@
-import { randomBytes } from 'node:crypto';
 import { isUint8Array } from 'node:util/types';
 import { loadCodec } from '../packages/protocol/compression';
 import { MessageExt } from '../packages/protocol/message-ext';
@@ -18,6 +17,7 @@ import {
   text,
   withDefault,
 } from '../packages/remoting/options';
+import { randomHex } from '../packages/remoting/random';
 
 /** A message for `publish`. */
 export interface MockMessage {
@@ -119,7 +119,7 @@ const rules = {
   storeHost: optional(host),
 } satisfies Rules<MockMessage>;
 
-const ID_PREFIX = randomBytes(10).toString('hex');
+const ID_PREFIX = randomHex(10);
 let idCount = 0;
 
 /** A checked message, with everything that travels as a property among its properties. */

@@ -1,7 +1,6 @@
-import { randomBytes } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
-import { networkInterfaces } from 'node:os';
 import { Namespace } from '../protocol/names';
+import { platform } from '../remoting/platform';
 import { BrokerCaller } from './broker-caller';
 import { serveBrokerRequest } from './broker-requests';
 import type { ClientConfig } from './client-options';
@@ -73,10 +72,7 @@ export function namespaceOf({ namespace, namespaceV2, namesrvAddr }: ClientConfi
 
 /** Java's `ip@instance`, with a random part: containers often share an address, a host name and a pid. */
 function newClientId({ instanceName, enableStreamRequestType }: ClientConfig): string {
-  const external = Object.values(networkInterfaces())
-    .flat()
-    .find((info) => info?.family === 'IPv4' && !info.internal);
-  const instance = instanceName === 'DEFAULT' ? process.pid : instanceName;
+  const instance = instanceName === 'DEFAULT' ? platform.pid : instanceName;
   const suffix = enableStreamRequestType ? '@STREAM' : '';
-  return `${external?.address ?? '127.0.0.1'}@${instance}#${randomBytes(6).toString('hex')}${suffix}`;
+  return `${platform.hostAddress()}@${instance}#${platform.randomHex(6)}${suffix}`;
 }

@@ -6,6 +6,7 @@ import { Requests } from '../protocol/requests';
 import { splitAddress } from '../remoting/address';
 import type { ExtFields } from '../remoting/command';
 import { ConnectionError, isRetriable, messageOf, quote } from '../remoting/errors';
+import { randomBelow } from '../remoting/random';
 import { now } from '../remoting/time';
 import type { Transport } from './transport';
 
@@ -27,7 +28,7 @@ export class NameServers {
     this.#isBroker = isBroker;
     this.#transport = transport;
     this.#addresses = addresses;
-    this.#current = Math.floor(Math.random() * addresses.length);
+    this.#current = randomBelow(addresses.length);
   }
 
   /** The route of a topic, by its wire name. Undefined when no name server that answers knows it. */

@@ -1,4 +1,4 @@
-import { randomBytes } from 'node:crypto';
+import { randomHex } from '../remoting/random';
 
 const HEX = Array.from({ length: 256 }, (_, byte) => byte.toString(16).toUpperCase().padStart(2, '0'));
 
@@ -19,7 +19,7 @@ export function newMessageId(time: number): string {
     // The time part is about to repeat, so the sender's part must not.
     if (time < stemTime || time >= monthEnd) {
       const date = new Date(time);
-      origin = randomBytes(10).toString('hex');
+      origin = randomHex(10);
       monthStart = new Date(date.getFullYear(), date.getMonth()).getTime();
       monthEnd = new Date(date.getFullYear(), date.getMonth() + 1).getTime();
     }

@@ -7,6 +7,7 @@ import { compressBody, type CompressionType } from '../protocol/compression';
 import { type MessageQueue, queueKey } from '../protocol/message-queue';
 import { isRetryTopic } from '../protocol/names';
 import { isRetriable } from '../remoting/errors';
+import { randomBelow } from '../remoting/random';
 import { Backoff, now } from '../remoting/time';
 import type { KnownBrokers } from './known-brokers';
 import { Lane, type Parcels } from './lane';
@@ -56,7 +57,7 @@ export class TopicPublisher {
   readonly #ordered = new Map<string, Lane>();
   readonly #orderedByQueue = new WeakMap<MessageQueue, Lane>();
   readonly #awaitingRoute: Parcel[] = [];
-  #turn = Math.floor(Math.random() * 2 ** 16);
+  #turn = randomBelow(2 ** 16);
   /** A compacted topic refuses a message without keys, but only when that comes alone. */
   #takesKeyless = false;
   #unanswered = 0;

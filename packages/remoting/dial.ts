@@ -2,6 +2,7 @@ import net from 'node:net';
 import type tls from 'node:tls';
 import { splitAddress } from './address';
 import { ConnectionError, messageOf, quote, type RocketMQError, TlsError } from './errors';
+import { platform } from './platform';
 
 /** Every socket reads into this; `FrameReader` copies frames out before the next read. */
 let readBuffer: Buffer | undefined;
@@ -24,7 +25,7 @@ export function dial({ address, tls: tlsOptions, onReady, onBytes }: DialOptions
     return true;
   };
   const options = { host, port, onread: { buffer, callback } };
-  if (!tlsOptions) return net.connect(options, onReady).setNoDelay(true);
+  if (!tlsOptions) return platform.connect(options, onReady).setNoDelay(true);
   const serverName = net.isIP(host) ? {} : { servername: host };
   return process
     .getBuiltinModule('node:tls')

@@ -1,15 +1,8 @@
-import { performance } from 'node:perf_hooks';
+import { platform } from './platform';
+import { random } from './random';
 import { clearTimeout, setImmediate, setTimeout } from './timers';
 
-/** Milliseconds on a clock that never steps, and that a user's fake timers leave alone. */
-export function now(): number {
-  return performance.now();
-}
-
-/** Epoch milliseconds. Under a user's fake timers, whose `Date` stands still, it keeps running. */
-export function wallClock(): number {
-  return 'clock' in Date ? Math.floor(performance.timeOrigin + performance.now()) : Date.now();
-}
+export const { now, wallClock } = platform;
 
 /** Waits for `work`, but no longer than `ms` or until `signal` aborts. True if `work` ended first. */
 export function within(ms: number, work: Promise<unknown> | undefined, signal?: AbortSignal): Promise<boolean> {
@@ -62,7 +55,7 @@ export class Backoff {
   next(): number {
     const delayMs = this.#delayMs;
     this.#delayMs = Math.min(this.#maxMs, delayMs * 2);
-    return delayMs * (0.75 + Math.random() / 4);
+    return delayMs * (0.75 + random() / 4);
   }
 
   wait(signal?: AbortSignal): Promise<void> {

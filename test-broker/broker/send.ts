@@ -1,4 +1,3 @@
-import { randomBytes, randomInt } from 'node:crypto';
 import { decodeBatch } from '../../packages/protocol/batch';
 import { Permission, ResponseCode } from '../../packages/protocol/codes';
 import { readFields, type Values } from '../../packages/protocol/fields';
@@ -14,6 +13,7 @@ import { decodeProperties, type Properties, Property } from '../../packages/prot
 import { Requests } from '../../packages/protocol/requests';
 import type { Command, ExtFields } from '../../packages/remoting/command';
 import { quote } from '../../packages/remoting/errors';
+import { randomBelow, randomHex } from '../../packages/remoting/random';
 import { readyToView } from '../messages';
 import { expandFields } from '../wire/interceptors';
 import { Refusal, replyTo } from '../wire/peer';
@@ -55,13 +55,13 @@ function store(broker: Broker, fields: Send, request: Command, bornHost: string)
   }
   const properties = stamp(broker, decodeProperties(fields.properties ?? ''));
   if (properties[Property.TRANSACTION_PREPARED] === 'true') throw notModelled('transactional messages');
-  let place = { topic: fields.topic, queueId: fields.queueId < 0 ? randomInt(writeQueueNums) : fields.queueId };
+  let place = { topic: fields.topic, queueId: fields.queueId < 0 ? randomBelow(writeQueueNums) : fields.queueId };
   let entries = [{ flag, body: request.body, properties }];
   let transactionId: string | undefined;
   if (fields.batch) {
     entries = batchEntries(broker, fields.topic, request.body, properties);
   } else {
-    if (broker.isV5) transactionId = properties[Property.UNIQ_KEY] ??= randomBytes(16).toString('hex').toUpperCase();
+    if (broker.isV5) transactionId = properties[Property.UNIQ_KEY] ??= randomHex(16).toUpperCase();
     else delete properties.WAIT;
     if (isRetryTopic(fields.topic) && isSpent(broker, fields, request.version)) {
       place = deadLetterQueue(broker, fields.topic.slice(RETRY_PREFIX.length));
@@ -151,7 +151,7 @@ export const sendBack: RequestHandler = (broker, request) => {
   properties[Property.DELAY] = String(isDead ? 0 : delayLevel || FIRST_RETRY_LEVEL + record.reconsumeTimes);
   const place = isDead
     ? deadLetterQueue(broker, group)
-    : { topic: retryTopicOf(group), queueId: randomInt(retryQueueNums) };
+    : { topic: retryTopicOf(group), queueId: randomBelow(retryQueueNums) };
   const copy = { ...record, ...place, properties, storeHost: broker.server.address };
   prepare(broker, { ...copy, reconsumeTimes: record.reconsumeTimes + 1 })();
   return success();

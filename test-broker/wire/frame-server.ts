@@ -1,7 +1,8 @@
 import { once } from 'node:events';
-import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
+import type { AddressInfo, Server, Socket } from 'node:net';
 import type { Command } from '../../packages/remoting/command';
 import { messageOf, RocketMQError } from '../../packages/remoting/errors';
+import { platform } from '../../packages/remoting/platform';
 import type { Interceptors } from './interceptors';
 import { type Answer, type Handler, Peer } from './peer';
 
@@ -45,7 +46,7 @@ export class FrameServer {
 
   async listen(): Promise<void> {
     if (this.#listener) return;
-    const listener = (this.#listener = createServer((socket) => this.#accept(socket)));
+    const listener = (this.#listener = platform.createServer((socket) => this.#accept(socket)));
     try {
       await once(listener.listen(this.#port, LOOPBACK), 'listening');
     } catch (cause) {

@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto';
 import { fanOut } from '../../client/fan-out';
 import { MessageExt } from '../../protocol/message-ext';
 import type { MessageQueue } from '../../protocol/message-queue';
@@ -15,6 +14,7 @@ import {
   type Rules,
   withDefault,
 } from '../../remoting/options';
+import { randomHex } from '../../remoting/random';
 import { clearInterval, setInterval } from '../../remoting/timers';
 import type { AdminContext } from './admin-context';
 import { Courier } from './courier';
@@ -110,7 +110,7 @@ async function whileLocked(
   work: () => Promise<void>,
 ): Promise<void> {
   // Under the group's own name, a lock would make a 5.x broker dead-letter the group's retries.
-  const owner = { consumerGroup: retryTopicOf(group), clientId: `redrive-${randomUUID()}` };
+  const owner = { consumerGroup: retryTopicOf(group), clientId: `redrive-${randomHex(16)}` };
   const lock = (queue: MessageQueue): Promise<MessageQueue[]> => instance.groups.lock(queue.brokerName, owner, [queue]);
   const unlock = (): Promise<unknown> =>
     Promise.allSettled(queues.map((queue) => instance.groups.unlock(queue.brokerName, owner, [queue])));
