@@ -5,7 +5,7 @@ import { connect, createServer } from 'node:net';
 import path from 'node:path';
 import { text } from 'node:stream/consumers';
 import { CACHE } from '../java/toolchain';
-import { type RabbitMQ, startRabbitMQ } from './rabbitmq';
+import { type RabbitMQ, type RabbitMQOptions, startRabbitMQ } from './rabbitmq';
 import { type ClusterOptions, type RealCluster, startCluster } from './rocketmq';
 
 type Data<T> = { [K in keyof T as T[K] extends (...args: never[]) => unknown ? never : K]: T[K] };
@@ -13,7 +13,7 @@ type Data<T> = { [K in keyof T as T[K] extends (...args: never[]) => unknown ? n
 export type ClusterInfo = Data<RealCluster>;
 /** How to reach a detached cluster. */
 export type Description = ClusterInfo | Data<RabbitMQ>;
-type Kind = ClusterOptions | 'rabbitmq';
+type Kind = ClusterOptions | { readonly rabbitmq: RabbitMQOptions };
 
 /** Each detached cluster answers on a socket here. Unlike a stored process id, that can never point at a stranger. */
 const SOCKETS = path.join(CACHE, 'clusters');
@@ -51,7 +51,7 @@ export async function startDetached(name: string, kind: Kind): Promise<Descripti
 async function keep(name: string, kind: Kind): Promise<void> {
   const abandon = (): never => process.exit(1);
   process.once('disconnect', abandon);
-  const cluster = await (kind === 'rabbitmq' ? startRabbitMQ() : startCluster(kind));
+  const cluster = await ('rabbitmq' in kind ? startRabbitMQ(kind.rabbitmq) : startCluster(kind));
   mkdirSync(SOCKETS, { recursive: true });
   rmSync(socketPath(name), { force: true });
   const server = createServer({ allowHalfOpen: true }, (socket) => {

@@ -1,6 +1,7 @@
 import { parseArgs } from 'node:util';
 import { parseVersion, VERSIONS } from '../java/toolchain';
 import { control, type Description, detachedNames, startDetached } from './detached';
+import { parseRabbitMQVersion, RABBITMQ_VERSIONS } from './rabbitmq-install';
 import { runMain } from './run-main';
 
 const USAGE = `Usage: npm run cluster -- start|stop|status [options]
@@ -14,7 +15,7 @@ Runs real servers on loopback, in a temporary folder that stop removes.
   --tls          require TLS
   --mutual-tls   require TLS and a client certificate
   --proxy        also start the 5.x proxy
-  --rabbitmq     RabbitMQ in place of RocketMQ
+  --rabbitmq     RabbitMQ in place of RocketMQ; its --version is ${RABBITMQ_VERSIONS.join(' (default) or ')}
   --name NAME    which cluster to start or stop (default: its version, or "rabbitmq")`;
 
 /** Prints lines that a shell can take as environment variables. */
@@ -42,13 +43,13 @@ runMain(async () => {
     allowPositionals: true,
     options: {
       ...{ slave: flag, acl: flag, tls: flag, 'mutual-tls': flag, proxy: flag, rabbitmq: flag, help: flag },
-      version: { type: 'string', default: VERSIONS[0] },
+      version: { type: 'string' },
       brokers: { type: 'string', default: '1' },
       name: { type: 'string' },
     },
   });
-  const version = parseVersion(values.version);
-  const name = values.name ?? (values.rabbitmq ? 'rabbitmq' : version);
+  const version = values.version ?? (values.rabbitmq ? RABBITMQ_VERSIONS : VERSIONS)[0];
+  const name = values.name ?? (values.rabbitmq ? 'rabbitmq' : parseVersion(version));
   const command = positionals.join(' ');
   if (values.help) {
     console.log(USAGE);
@@ -56,7 +57,10 @@ runMain(async () => {
     const { slave, acl, proxy } = values;
     const tls = values['mutual-tls'] ? 'mutual' : values.tls ? 'server' : undefined;
     const brokers = Number(values.brokers);
-    print(await startDetached(name, values.rabbitmq ? 'rabbitmq' : { version, brokers, slave, acl, proxy, tls }));
+    const kind = values.rabbitmq
+      ? { rabbitmq: { version: parseRabbitMQVersion(version) } }
+      : ({ version: parseVersion(version), brokers, slave, acl, proxy, tls } as const);
+    print(await startDetached(name, kind));
   } else if (command === 'stop') {
     if (!(await control(name, 'stop'))) throw new Error(`"${name}" is not running. See: npm run cluster -- status`);
     console.log(`Stopped "${name}".`);
