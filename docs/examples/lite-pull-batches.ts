@@ -19,7 +19,18 @@ async function load({ consumerGroup, namesrvAddr, topic }: Shop, stopping: Abort
     const messages = await consumer.poll({ minMessages: 500, timeoutMs: 1000 });
     if (messages.length > 0) await insertRows(messages.map((message) => message.body.toString()));
   }
-  await consumer.shutdown(); // Commits the last batch. If insertRows throws, this is skipped and the batch comes again.
+  await consumer.commit(); // The last batch is done too. If insertRows throws, this is skipped and it comes again.
+}
+
+async function loop({ consumerGroup, namesrvAddr, topic }: Shop, stopping: AbortSignal): Promise<void> {
+  await using consumer = new DefaultLitePullConsumer({ consumerGroup, namesrvAddr, autoCommit: false });
+  consumer.subscribe(topic);
+  await consumer.start();
+  stopping.addEventListener('abort', () => void consumer.shutdown()); // Ends the loop, and waits for the last ack.
+  for await (const message of consumer) {
+    await insertRows([message.body.toString()]);
+    consumer.ack(message);
+  }
 }
 
 async function stream({ consumerGroup, namesrvAddr, topic }: Shop, stopping: AbortSignal): Promise<void> {
@@ -40,7 +51,7 @@ async function stream({ consumerGroup, namesrvAddr, topic }: Shop, stopping: Abo
 }
 
 async function main(): Promise<void> {
-  for (const run of [load, stream]) {
+  for (const run of [load, loop, stream]) {
     await using shop = await openShop(1000);
     const stop = new AbortController();
     await Promise.all([run(shop, stop.signal), until(() => inserts.flat().length >= 1000).then(() => stop.abort())]);

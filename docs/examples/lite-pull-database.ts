@@ -39,6 +39,7 @@ async function run(db: Database, { consumerGroup, namesrvAddr, topic }: Shop, do
   consumer.subscribe(topic);
   await consumer.start();
   while (!done()) book(db, await consumer.poll());
+  await consumer.commit();
 }
 
 async function main(): Promise<void> {
@@ -48,7 +49,7 @@ async function main(): Promise<void> {
   const totals = (): unknown[] => db.exec('SELECT count(*), sum(amount) FROM ledger')[0]?.values[0] ?? [];
   const booked = (count: number) => () => Number(totals()[0]) >= count;
 
-  // One run ends without committing its last poll, the next fails inside a transaction, and the third finishes.
+  // One run stops early, the next fails inside a transaction, and the third finishes.
   await run(db, shop, booked(20));
   db.run(`CREATE TRIGGER full BEFORE INSERT ON ledger WHEN (SELECT count(*) FROM ledger) = 55
           BEGIN SELECT RAISE(ABORT, 'disk full'); END`);

@@ -22,7 +22,7 @@ async function work({ consumerGroup, namesrvAddr, topic }: Shop, stopping: Abort
     while (!stopping.aborted && !failed) {
       for (const message of await consumer.poll({ maxMessages: 1, timeoutMs: 1000 })) {
         await render(message);
-        await consumer.commit(message); // The offset waits for earlier messages that other workers still have.
+        consumer.ack(message); // The offset waits for earlier messages that other workers still have.
       }
     }
   };

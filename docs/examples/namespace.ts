@@ -16,6 +16,7 @@ async function main(): Promise<void> {
   await consumer.start();
   const [message] = await consumer.poll(20_000);
   assert.equal(message?.topic, 'orders');
+  await consumer.commit();
 
   // Seen from outside the namespace, the topic has its full name.
   const outsider = new DefaultLitePullConsumer({ consumerGroup: 'audit', namesrvAddr });

@@ -34,6 +34,7 @@ async function main(secretFile: string): Promise<void> {
   await consumer.start();
   const [message] = await consumer.poll(20_000);
   assert.equal(message?.body.toString(), 'hello');
+  await consumer.commit();
 }
 
 // Stands in for a mounted secret. A cluster without ACL ignores credentials.

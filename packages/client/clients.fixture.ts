@@ -34,12 +34,18 @@ export function pushConsumer(options, topic, { selector, listener = ignore } = {
 
 /** As `pushConsumer`, for lite pull. Once started, it polls until it is shut down. */
 export function pullConsumer(options, topic, { selector } = {}) {
-  const consumer = Object.assign(new DefaultLitePullConsumer({ ...patient, ...options }), { seen: [], faults: [] });
+  const consumer = Object.assign(new DefaultLitePullConsumer({ ...patient, autoCommit: false, ...options }), {
+    seen: [],
+    faults: [],
+  });
   consumer.on('fault', (error) => consumer.faults.push(error));
   consumer.subscribe(topic, selector);
   const start = consumer.start.bind(consumer);
   const read = async () => {
-    for await (const message of consumer) consumer.seen.push(message);
+    for await (const message of consumer) {
+      consumer.seen.push(message);
+      consumer.ack(message);
+    }
   };
   consumer.start = () => start().then(() => void read());
   return consumer;

@@ -31,6 +31,7 @@ export async function consume(compressType: 'ZSTD' | 'LZ4'): Promise<string[]> {
   puller.subscribe('orders');
   await puller.start();
   const polled = await puller.poll({ minMessages: 2, timeoutMs: 30_000 });
+  await puller.commit();
 
   const payloads: number[] = [];
   const container = new SimpleMessageListenerContainer<number>({

@@ -23,7 +23,7 @@ async function main(): Promise<void> {
   const options = { namesrvAddr, consumerGroup };
   const consumer =
     mode === 'lite-pull'
-      ? new DefaultLitePullConsumer(options)
+      ? new DefaultLitePullConsumer({ ...options, autoCommit: false })
       : new DefaultMQPushConsumer({ ...options, consumeOrderly: mode === 'orderly' });
   consumer.subscribe(topic);
   consumer.on('fault', ({ code }) => console.log(`fault ${code}`));
@@ -33,7 +33,11 @@ async function main(): Promise<void> {
   if (globalThis.gc) setInterval(sample, SAMPLE_MS).unref();
   // Nothing calls process.exit: the process has to end by itself.
   process.stdin.resume().on('end', () => void consumer.shutdown());
-  if (consumer instanceof DefaultLitePullConsumer) for await (const message of consumer) await work(message);
+  if (!(consumer instanceof DefaultLitePullConsumer)) return;
+  for await (const message of consumer) {
+    await work(message);
+    consumer.ack(message);
+  }
 }
 
 void main();

@@ -1,9 +1,8 @@
 import { execFile } from 'node:child_process';
-import { stat } from 'node:fs';
 import path from 'node:path';
-import { Readable, Writable } from 'node:stream';
+import { Readable, Transform, Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
-import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { RequestCode, ResponseCode, until, useCluster } from '../../../scripts/scenario';
 import { newStage, numbers, range, take } from './lite-pull.fixture';
 
@@ -29,10 +28,10 @@ describe('commit', () => {
     const first = await stage.start({ autoCommit: false });
     await take(first, 10);
     await first.poll(0);
-    await first.shutdown();
+    await first[Symbol.asyncDispose]();
     const second = await stage.start({ autoCommit: false });
     await second.commit((await take(second, 10)).slice(0, 4));
-    await second.shutdown();
+    await second[Symbol.asyncDispose]();
     await using third = await stage.start();
     expect([numbers(await take(third, 6)), first.faults, second.faults]).toEqual([range(4, 10), [], []]);
   });
@@ -59,20 +58,6 @@ describe('commit', () => {
     expect(await stage.committed()).toEqual([3]);
   });
 
-  scenario('shutdown() commits the last poll, and `await using` does not', async () => {
-    const stage = await newStage(cluster, 10);
-    {
-      await using consumer = await stage.start();
-      await take(consumer, 3);
-      await take(consumer, 3);
-    }
-    expect(await stage.committed()).toEqual([3]);
-    const consumer = await stage.start();
-    await take(consumer, 4);
-    await consumer.shutdown();
-    expect(await stage.committed()).toEqual([7]);
-  });
-
   scenario.each([
     ['an awaited commit survives kill -9', 'kill after commit', { autoCommit: false }],
     ['kill -9 during the work on a poll loses none of it', 'kill during work', {}],
@@ -82,148 +67,198 @@ describe('commit', () => {
     await using successor = await stage.start();
     expect(numbers(await take(successor, 20))).toEqual(range(10, 30));
   });
+});
 
-  scenario('shutdown() in a signal handler waits for the work on the last poll', async () => {
-    const stage = await newStage(cluster, 30);
-    expect(await runPoller('terminate during work', stage)).toEqual([null, '0 1 2 3 4 5 6 7 8 9 ']);
-    expect(await stage.committed()).toEqual([10]);
+describe('shutdown() with autoCommit', () => {
+  scenario.each(['shutdown', Symbol.asyncDispose])('%s leaves the last poll, at once, and says so', async (stop) => {
+    const stage = await newStage(cluster, 10);
+    const consumer = await stage.start({ drainTimeoutMs: 600_000 });
+    await take(consumer, 3);
+    await take(consumer, 3);
+    await consumer[stop]();
+    expect(await stage.committed()).toEqual([3]);
+    expect(consumer.warnings).toEqual([expect.stringContaining('call commit() before shutdown()')]);
   });
 
-  scenario('shutdown() in a handler of uncaught errors does not commit the poll whose work threw', async () => {
+  scenario.each([
+    ['commit()', (consumer) => consumer.commit()],
+    ['another poll', (consumer) => consumer.poll(0)],
+    ['ack', (consumer, messages) => messages.forEach((message) => consumer.ack(message))],
+  ])('repeats nothing after %s', async (_, finish) => {
+    const stage = await newStage(cluster, 4);
+    const consumer = await stage.start();
+    await finish(consumer, await take(consumer, 4));
+    await consumer.shutdown();
+    expect([await stage.committed(), consumer.warnings]).toEqual([[4], []]);
+  });
+
+  scenario('a commit() in onRevoked does not cover the poll that was cut short', async () => {
+    const stage = await newStage(cluster, 10);
+    const onRevoked = jest.fn(() => consumer.commit());
+    const consumer = await stage.start({ onRevoked });
+    await take(consumer, 3);
+    await take(consumer, 3);
+    await consumer.shutdown();
+    expect([await stage.committed(), onRevoked.mock.calls.length]).toEqual([[3], 1]);
+  });
+
+  scenario('a signal handler that awaits something first does not commit the poll under work', async () => {
     const stage = await newStage(cluster, 30);
-    expect(await runPoller('throw during work', stage, { drainTimeoutMs: 200 })).toEqual([null, '']);
+    expect(await runPoller('terminate during work', stage)).toEqual([null, '']);
     expect(await stage.committed()).toEqual([10]);
   });
 });
 
-describe.each([
-  ['a timer', setTimeout],
-  ['a tick', process.nextTick],
-  ['an I/O callback', (callback) => stat(__filename, callback)],
-])('shutdown() from %s, during the work on a poll,', (_, schedule) => {
-  async function interrupted(options?) {
-    const stage = await newStage(cluster, 10);
-    const consumer = await stage.start(options);
-    await take(consumer, 4);
-    const { down } = await new Promise((resolve) => schedule(() => resolve({ down: consumer.shutdown() })));
-    return { consumer, down, committed: stage.committed };
-  }
+describe('ack', () => {
+  const manual = { autoCommit: false };
 
-  scenario.each(['poll', 'commit', 'shutdown'])("commits it at the loop's next %s(), and no sooner", async (next) => {
-    const { consumer, down, committed } = await interrupted();
-    await sleep(200);
-    expect(await committed()).toEqual([0]);
-    await consumer[next]();
-    await down;
-    expect([await committed(), consumer.faults]).toEqual([[4], []]);
+  scenario('is stored by itself, and never passes a message that is not done', async () => {
+    const stage = await newStage(cluster, 5);
+    await using consumer = await stage.start(manual);
+    const messages = await take(consumer, 5);
+    for (const index of [4, 0, 0, 1, 3]) consumer.ack(messages[index]);
+    await stage.untilCommitted([2]);
+    consumer.ack(messages[2]);
+    await stage.untilCommitted([5]);
   });
 
-  scenario('leaves it to come again if the work never ends', async () => {
-    const { consumer, down, committed } = await interrupted({ drainTimeoutMs: 200 });
+  scenario('shutdown() waits for it, and stores what came before drainTimeoutMs ran out', async () => {
+    const stage = await newStage(cluster, 5);
+    const consumer = await stage.start({ ...manual, drainTimeoutMs: 2000 });
+    const messages = await take(consumer, 5);
+    const down = consumer.shutdown();
+    await sleep(100);
+    for (const message of messages.slice(0, 3)) consumer.ack(message);
     await down;
-    expect([await committed(), consumer.faults]).toEqual([[0], ['DRAIN_TIMEOUT']]);
+    consumer.ack(messages[3]);
+    expect([await stage.committed(), consumer.faults]).toEqual([[3], ['DRAIN_TIMEOUT']]);
+  });
+
+  scenario('counts before a seek, and is ignored after it', async () => {
+    const stage = await newStage(cluster, 10);
+    const consumer = await stage.start(manual);
+    const messages = await take(consumer, 2);
+    consumer.ack(messages[0]);
+    await consumer.seek(stage.queue, 8);
+    consumer.ack(messages[1]);
+    await consumer.shutdown();
+    expect(await stage.committed()).toEqual([1]);
+  });
+
+  scenario('a handover waits for it', async () => {
+    const stage = await newStage(cluster, 5);
+    await using first = await stage.start({ ...manual, instanceName: 'ack-z' });
+    const messages = await take(first, 3);
+    await using next = await stage.start({ instanceName: 'ack-a' });
+    await until(() => first.status().queues[0].state === 'releasing');
+    for (const message of messages) first.ack(message);
+    expect([numbers(await take(next, 2)), first.faults]).toEqual([[3, 4], []]);
+  });
+
+  scenario("refuses what is not a message, and another consumer's message", async () => {
+    const stage = await newStage(cluster, 1);
+    await using one = await stage.start(manual);
+    await using other = await stage.start({ ...manual, consumerGroup: cluster.newGroup() });
+    const [message] = await take(one, 1);
+    for (const wrong of [undefined, [message], { ...message }]) expect(() => one.ack(wrong)).toThrow('were polled');
+    expect(() => other.ack(message)).toThrow('another consumer');
+    await expect(other.commit(message)).rejects.toThrow('another consumer');
+    expect(one.status().queues[0].consumedOffset).toBe(0);
   });
 });
 
 describe('for await', () => {
-  scenario('the message at which a loop is left comes again, in a later loop or after a restart', async () => {
+  const manual = { autoCommit: false, drainTimeoutMs: 600_000 };
+
+  scenario('is refused under autoCommit, in a stream too', async () => {
+    await using consumer = await (await newStage(cluster, 1)).start();
+    expect(() => consumer[Symbol.asyncIterator]()).toThrow('autoCommit: false');
+    expect(() => Readable.from(consumer)).toThrow('ack(message)');
+  });
+
+  scenario('the message at which a loop is left comes again, in a later loop, poll or owner', async () => {
     const stage = await newStage(cluster, 10);
-    const consumer = await stage.start();
+    const consumer = await stage.start(manual);
     const seen = [];
     const loopUntil = async (last) => {
-      for await (const { queueOffset } of consumer)
-        if (seen.push(queueOffset) && queueOffset === last) throw new Error('failed');
+      for await (const message of consumer) {
+        if (seen.push(message.queueOffset) && message.queueOffset === last) throw new Error('failed');
+        consumer.ack(message);
+      }
     };
     await expect(loopUntil(2)).rejects.toThrow('failed');
     await expect(loopUntil(4)).rejects.toThrow('failed');
+    expect(numbers(await take(consumer, 1))).toEqual([4]);
     await consumer.commit();
-    for await (const { queueOffset } of consumer) if (seen.push(queueOffset) && queueOffset === 6) break;
+    await expect(loopUntil(6)).rejects.toThrow('failed');
     await consumer.shutdown();
     expect([seen, await stage.committed(), consumer.faults]).toEqual([[0, 1, 2, 2, 3, 4, 5, 6], [6], []]);
   });
 
-  scenario('shutdown() waits for the current message, commits it and ends the loop', async () => {
+  scenario("leaving one of two loops does not repeat the other's message", async () => {
     const stage = await newStage(cluster, 10);
-    const consumer = await stage.start();
-    let down;
-    for await (const { queueOffset } of consumer) {
-      if (queueOffset < 3) continue;
-      down = consumer.shutdown();
-      await sleep(200);
-      expect((await stage.committed())[0]).toBeLessThan(4);
+    await using consumer = await stage.start(manual);
+    const other = consumer[Symbol.asyncIterator]();
+    await other.next();
+    for await (const message of consumer) {
+      consumer.ack(message);
+      break;
     }
-    await down;
-    expect([await stage.committed(), consumer.faults]).toEqual([[4], []]);
+    expect((await other.next()).value.queueOffset).toBe(2);
   });
 
-  scenario.each([
-    [true, [1], []],
-    [false, [0], ['DRAIN_TIMEOUT']],
-  ])('awaiting shutdown() inside the loop ends, and loses nothing (commit first: %s)', async (commit, ...outcome) => {
+  scenario('shutdown() in a signal handler waits for the ack of the current message', async () => {
+    const stage = await newStage(cluster, 30);
+    expect(await runPoller('terminate a loop', stage, manual)).toEqual([null, '0 1 2 3 ']);
+    expect(await stage.committed()).toEqual([4]);
+  });
+
+  scenario('shutdown() may be awaited inside the loop, after the ack', async () => {
     const stage = await newStage(cluster, 10);
-    const consumer = await stage.start({ drainTimeoutMs: 200 });
+    const consumer = await stage.start(manual);
     for await (const message of consumer) {
-      if (commit) await consumer.commit(message);
+      consumer.ack(message);
       await consumer.shutdown();
     }
-    expect([await stage.committed(), consumer.faults]).toEqual(outcome);
+    expect([await stage.committed(), consumer.faults]).toEqual([[1], []]);
   });
 });
 
 describe('streams', () => {
   const sinkOf = (write) =>
     new Writable({ objectMode: true, write: (message, _, done) => void write(message).then(() => done(), done) });
-  async function* relay(source) {
-    for await (const message of source) yield message;
-  }
 
-  scenario.each([
-    ['Readable.from', (consumer) => [Readable.from(consumer)]],
-    ['pipeline', (consumer) => [consumer]],
-    ['a generator stage', (consumer) => [consumer, relay]],
-    ['Readable.from over 8 generators', (consumer) => [Readable.from(range(0, 8).reduce(relay, consumer))]],
-  ])('at default settings a failing sink loses nothing that was read ahead: %s', async (_, stages) => {
+  scenario('a failing sink loses nothing, however far a filter has read ahead', async () => {
     const stage = await newStage(cluster, 1500);
-    const consumer = await stage.start();
-    const sink = sinkOf(async ({ queueOffset }) => {
-      await nextTurn();
-      if (queueOffset < 1200) return;
-      await sleep(200);
-      expect(consumer.status().counters.consumed).toBeLessThan(1250);
+    const consumer = await stage.start({ autoCommit: false });
+    const filter = new Transform({
+      objectMode: true,
+      transform(message, _, done) {
+        if (message.queueOffset % 500 === 0) return done(null, message);
+        consumer.ack(message);
+        done();
+      },
+    });
+    const sink = sinkOf(async () => {
+      await until(() => consumer.status().counters.consumed === 1500);
       throw new Error('The sink failed.');
     });
-    await expect(pipeline(...stages(consumer), sink)).rejects.toThrow('The sink failed.');
-    await consumer.shutdown();
-    const [offset] = await stage.committed();
-    expect([offset > 0, offset <= 1200, consumer.faults]).toEqual([true, true, []]);
+    await expect(pipeline(Readable.from(consumer), filter, sink)).rejects.toThrow('The sink failed.');
+    await consumer[Symbol.asyncDispose]();
+    expect([await stage.committed(), consumer.faults]).toEqual([[0], []]);
   });
 
-  test('a stream is recognised in a program that has turned stack traces off', async () => {
-    const stage = await newStage(cluster, 50);
-    const consumer = await stage.start();
-    const limit = jest.replaceProperty(Error, 'stackTraceLimit', 0);
-    const stream = Readable.from(consumer);
-    expect(Error.stackTraceLimit).toBe(0);
-    limit.restore();
-    for await (const { queueOffset } of stream) if (queueOffset === 40) break;
-    await consumer.shutdown();
-    expect(await stage.committed()).toEqual([0]);
+  scenario.each(['ack', 'commit'])('a sink that calls %s repeats nothing after a shutdown', async (finish) => {
+    const stage = await newStage(cluster, 200);
+    const consumer = await stage.start({ autoCommit: false });
+    const written = [];
+    const sink = sinkOf(async (message) => {
+      written.push(await sleep(5, message.queueOffset));
+      await consumer[finish](message);
+    });
+    const piped = pipeline(Readable.from(consumer), sink);
+    await until(() => written.length > 5);
+    await Promise.all([consumer.shutdown(), piped]);
+    expect([written, consumer.faults]).toEqual([range(0, (await stage.committed())[0]), []]);
   });
-
-  scenario.each([true, false])(
-    'a sink that commits repeats nothing after a shutdown (autoCommit: %s)',
-    async (autoCommit) => {
-      const stage = await newStage(cluster, 200);
-      const consumer = await stage.start({ autoCommit });
-      const written = [];
-      const sink = sinkOf(async (message) => {
-        written.push(await sleep(5, message.queueOffset));
-        await consumer.commit(message);
-      });
-      const piped = pipeline(Readable.from(consumer), sink);
-      await until(() => written.length > 5);
-      await Promise.all([consumer.shutdown(), piped]);
-      expect([written, consumer.faults]).toEqual([range(0, (await stage.committed())[0]), []]);
-    },
-  );
 });

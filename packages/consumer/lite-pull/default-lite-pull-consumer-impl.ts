@@ -1,6 +1,6 @@
 import { types } from 'node:util';
 import { requireState } from '../../client/service-state';
-import { MessageExt } from '../../protocol/message-ext';
+import type { MessageExt } from '../../protocol/message-ext';
 import { compareQueues, type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { queueRule } from '../../protocol/names';
 import { type SelectorInput, toSelector } from '../../protocol/selector';
@@ -12,8 +12,8 @@ import { checkStartPoint } from '../consumer-options';
 import type { ConsumerTraits } from '../consumer-parts';
 import type { ProcessQueue } from '../pull/process-queue';
 import type { OwnedQueue } from '../rebalance/owned-queue';
+import type { ConsumerStatus } from '../status';
 import type { Wiring } from '../wiring';
-import { calledByProcessEvent, isContinuation } from './callers';
 import {
   litePullAdvice,
   type LitePullConfig,
@@ -88,11 +88,14 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
     return service.poll(request);
   }
 
+  ack(message: MessageExt): void {
+    if (!this.#service) requireState('acknowledge a message', this.state);
+    this.#service?.ack(message);
+  }
+
   async commit(given: MessageExt | readonly MessageExt[] | undefined): Promise<void> {
     this.requireRunning('commit');
     const messages = given === undefined ? undefined : [given].flat();
-    if (messages?.some((message) => !(message instanceof MessageExt)))
-      refuse('What to commit', 'messages that were polled', given);
     const touched = this.#service?.finish(messages);
     const queues = touched ? [...touched].flatMap((queue) => this.#ownerOf(queue)) : this.#owned();
     const results = await Promise.allSettled(queues.map((owned) => owned.commit()));
@@ -119,6 +122,7 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
     const taking = this.#whenTaken(queueKey(queue));
     if (taking) await taking;
     const owned = this.#requireOwned(queue);
+    if (owned.processQueue) this.#service?.storeAcks(owned.processQueue);
     const previous = this.#seeks.get(owned);
     const seek = owned.seek(async () => {
       await Promise.allSettled([previous]);
@@ -135,18 +139,29 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
     await seek;
   }
 
-  /** Code that awaited a poll goes on in a continuation. A callback is not that code, and may have interrupted it. */
-  finishAndShutdown(): Promise<void> {
-    const service = this.#service;
-    service?.close();
-    if (!calledByProcessEvent()) void isContinuation().then((follows) => follows && service?.settle('done'));
+  override shutdown(): Promise<void> {
+    this.#service?.close();
+    return super.shutdown();
+  }
+
+  /** As `shutdown`, without the wait for unfinished messages. */
+  dispose(): Promise<void> {
+    this.#service?.giveUp();
     return this.shutdown();
   }
 
-  abandonAndShutdown(): Promise<void> {
-    this.#service?.close();
-    this.#service?.settle('abandoned');
-    return this.shutdown();
+  override status(): ConsumerStatus {
+    const status = super.status();
+    const callbacks = this.#service?.callbacks;
+    if (!callbacks) return status;
+    const queues = status.queues.map((queue) =>
+      queue.state === 'consuming' && callbacks.holdsBack(queue) ? { ...queue, state: 'acquiring' as const } : queue,
+    );
+    return { ...status, ready: status.ready && !callbacks.stalled, queues };
+  }
+
+  protected override get responsive(): boolean {
+    return !this.#service?.callbacks.allHang;
   }
 
   protected readConfig(): LitePullConfig {
@@ -167,7 +182,10 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
   }
 
   protected createReader({ config, health }: Wiring<LitePullConfig>): PollService {
-    const service = (this.#service = new PollService(config, health, (queue) => this.#redeliver(queue)));
+    const service = (this.#service = new PollService(config, health, {
+      store: (queue) => this.#store(queue),
+      redeliver: (queue) => this.#redeliver(queue),
+    }));
     this.defer(() => service.close());
     return service;
   }
@@ -192,7 +210,13 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
     return owned.release().then(() => this.#takeAssigned());
   }
 
+  #store(queue: ProcessQueue): void {
+    // The queue itself tries a failed commit again, and reports it.
+    for (const owned of this.#ownerOf(queue)) owned.commit().catch(() => undefined);
+  }
+
   #redeliver(queue: ProcessQueue): void {
+    this.#service?.storeAcks(queue);
     for (const owned of this.#ownerOf(queue)) void owned.seek(() => Promise.resolve(queue.committable));
   }
 

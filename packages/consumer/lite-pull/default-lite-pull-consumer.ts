@@ -53,11 +53,19 @@ export class DefaultLitePullConsumer extends Consumer implements AsyncIterable<M
   }
 
   /**
-   * Gives messages one by one until `shutdown()`. With `autoCommit`, a message is done when the next is asked for, so
-   * the one at which a loop breaks or throws comes again. A stream reads ahead, so there commits stay 1,024 behind.
+   * Gives messages one by one until `shutdown()`. It needs `autoCommit: false`: call `ack(message)` when one is done.
+   * After a `break` or `throw`, the next loop or poll gets the messages that are not done again.
    */
   [Symbol.asyncIterator](): AsyncIterableIterator<MessageExt, undefined> {
     return iterate(this.#impl.service());
+  }
+
+  /**
+   * Says that a message is done. The offset is stored within a second, and at shutdown, but never passes an earlier
+   * message that is not done. A message of a queue that has since been left or moved is ignored.
+   */
+  ack(message: MessageExt): void {
+    this.#impl.ack(message);
   }
 
   /**
@@ -84,16 +92,16 @@ export class DefaultLitePullConsumer extends Consumer implements AsyncIterable<M
   }
 
   /**
-   * Leaves the group. With `autoCommit` it commits the last poll, so call it when the work on that is done. Called
-   * straight from a callback, such as a signal handler or a timer, it first waits for a polling loop's next `poll()`,
-   * `commit()` or `shutdown()`. A `for await` loop always gets to finish its message. `drainTimeoutMs` bounds both waits.
+   * Stores the offsets of what is done, and leaves the group. It marks no message as done. With `autoCommit`, call
+   * `commit()` first, or the last poll comes again. Without it, this waits up to `drainTimeoutMs` for the `ack` or
+   * `commit` of the messages that were handed out.
    */
   override shutdown(): Promise<void> {
-    return this.#impl.finishAndShutdown();
+    return this.#impl.shutdown();
   }
 
-  /** As `shutdown()`, but without committing the last poll: the block may be ending because the work on it threw. */
+  /** As `shutdown()`, but it waits for no message: the block that worked on them has ended. */
   override [Symbol.asyncDispose](): Promise<void> {
-    return this.#impl.abandonAndShutdown();
+    return this.#impl.dispose();
   }
 }

@@ -22,7 +22,7 @@ export type OnRevoked = (queues: MessageQueue[], details: { lost: boolean }) => 
 
 /** The options of `DefaultLitePullConsumer`. */
 export interface LitePullConsumerOptions extends ConsumerOptions {
-  /** Commits what a poll returned once the next poll or `shutdown()` is called. A crash repeats the last poll. */
+  /** Commits what a poll returned once `poll()` is called again. Set it to false for `for await` and streams. */
   readonly autoCommit?: boolean | undefined;
   /** The most messages that a poll returns, unless it gives `maxMessages`. */
   readonly pullBatchSize?: number | undefined;
@@ -30,7 +30,7 @@ export interface LitePullConsumerOptions extends ConsumerOptions {
   readonly pollTimeoutMs?: number | undefined;
   /** How many messages of a queue may be committed behind an uncommitted one before the queue waits for it. */
   readonly consumeMaxSpan?: number | undefined;
-  /** Awaited before the queues' messages are returned. If it throws, it is called again. */
+  /** Awaited before the queues' messages are returned. If it throws, it is called again. Other queues do not wait for it. */
   readonly onAssigned?: OnAssigned | undefined;
   /** Awaited before the queues are handed on, between two polls. */
   readonly onRevoked?: OnRevoked | undefined;

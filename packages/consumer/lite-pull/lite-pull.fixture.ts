@@ -21,11 +21,13 @@ export async function newStage(cluster, count = 0, layout = { queues: 1 }) {
     requestTimeoutMs: 10_000,
   };
   const create = (more = {}, Kind = DefaultLitePullConsumer) => {
-    const consumer = new Kind({ ...options, logger: silent, instanceName: `member-${instances++}`, ...more });
+    const warnings = [];
+    const logger = { ...silent, warn: (_, message) => warnings.push(message) };
+    const consumer = new Kind({ ...options, logger, instanceName: `member-${instances++}`, ...more });
     const faults = [];
     return Object.assign(
       consumer.on('fault', (error) => faults.push(error.code)),
-      { faults },
+      { faults, warnings },
     );
   };
   const start = async (more = {}, selector?) => {

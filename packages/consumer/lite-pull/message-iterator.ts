@@ -1,19 +1,18 @@
 import type { MessageExt } from '../../protocol/message-ext';
-import { calledByStream } from './callers';
 import type { PollService } from './poll-service';
 
 const DONE: IteratorReturnResult<undefined> = { done: true, value: undefined };
 
-/** Takes one message per step and reads nothing ahead, so leaving the loop strands nothing. */
+/** Takes one message per step, and finishes none: whoever asks for the next one may be reading ahead. */
 export function iterate(service: PollService): AsyncIterableIterator<MessageExt, undefined> {
   // Not a generator: that costs more promises per message, and cannot be ended while it waits.
   const ended = new AbortController();
   let open = true;
-  service.iterationBegan(calledByStream());
+  service.loopBegan();
   const later = async (): Promise<IteratorResult<MessageExt, undefined>> => {
     const value = await service.takeLater(ended.signal);
     if (value) return { done: false, value };
-    // Readable.from calls return() even now, while its sink still has messages to commit.
+    // Readable.from calls return() even now, while its sink still has messages to acknowledge.
     open = false;
     return DONE;
   };
@@ -24,7 +23,7 @@ export function iterate(service: PollService): AsyncIterableIterator<MessageExt,
       return value ? Promise.resolve({ done: false, value }) : later();
     },
     return() {
-      if (open) service.iterationEnded();
+      if (open) service.loopLeft();
       open = false;
       ended.abort();
       return Promise.resolve(DONE);

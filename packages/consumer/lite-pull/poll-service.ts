@@ -6,11 +6,11 @@ import { TimeSlice } from '../../remoting/time-slice';
 import type { Health } from '../health';
 import { ProcessQueue } from '../pull/process-queue';
 import type { QueueReader } from '../queue-reader';
+import { Acknowledgements } from './acknowledgements';
 import type { LitePullConfig, PollRequest } from './lite-pull-options';
-import { Occasion } from './occasion';
+import { Notifier } from './notifier';
 import { PollBuffer } from './poll-buffer';
 import { RebalanceCallbacks } from './rebalance-callbacks';
-import { STREAM_TRAIL, StreamTrail } from './stream-trail';
 
 /** Keeps a loop that polls on after a shutdown from spinning. */
 const CLOSED_POLL_MS = 10;
@@ -18,37 +18,44 @@ const CLOSED_POLL_MS = 10;
 const LARGE_BODY_BYTES = 256 * 1024;
 const ONE_MESSAGE = { timeoutMs: 60_000, minMessages: 1, maxMessages: 1 };
 
-/** Gives buffered messages to whoever polls, and knows when the user is between polls, so that a queue can be handed on. */
+/** What the service has the owner of a queue do. */
+export interface QueueControl {
+  /** Commits what has finished, in the background. */
+  readonly store: (queue: ProcessQueue) => void;
+  /** Starts the queue again at its first unfinished message. */
+  readonly redeliver: (queue: ProcessQueue) => void;
+}
+
+/**
+ * Gives buffered messages to whoever polls, and keeps a queue from being handed on while the user works on it.
+ *
+ * A message is finished by `ack`, by `finish`, or under `autoCommit` by the next `poll`, and by nothing else.
+ */
 export class PollService implements QueueReader {
   closed = false;
+  readonly callbacks: RebalanceCallbacks;
   readonly #config: LitePullConfig;
   readonly #health: Health;
-  readonly #redeliver: (queue: ProcessQueue) => void;
+  readonly #control: QueueControl;
   readonly #buffer = new PollBuffer();
-  readonly #callbacks: RebalanceCallbacks;
+  readonly #acks: Acknowledgements;
   readonly #slice = new TimeSlice();
-  readonly #arrival = new Occasion();
-  readonly #progress = new Occasion();
-  /** The user was given messages and has not been back since. */
+  readonly #arrival = new Notifier();
+  readonly #progress = new Notifier();
+  /** The user was given messages and has not asked for more since. */
   #working = false;
-  #iterating = false;
-  /** Set while a stream iterates. */
-  #trail: StreamTrail | undefined;
-  /** A loop was left early, so what it has not finished must not be finished by the next poll. */
-  #abandoned = false;
-  /** The user commits message by message, so may be working on any that is uncommitted. */
-  #pooled = false;
-  /** The user has said that no more commits will come. */
-  #settled = false;
+  #openLoops = 0;
+  /** The user has left the last loop, or the `await using` block, so unfinished messages are not waited for. */
+  #givenUp = false;
   #waiting: PollRequest | undefined;
   #revoking = 0;
 
-  /** @param redeliver starts a queue again at its first unfinished message */
-  constructor(config: LitePullConfig, health: Health, redeliver: (queue: ProcessQueue) => void) {
+  constructor(config: LitePullConfig, health: Health, control: QueueControl) {
     this.#config = config;
     this.#health = health;
-    this.#redeliver = redeliver;
-    this.#callbacks = new RebalanceCallbacks(config, health);
+    this.#control = control;
+    this.#acks = new Acknowledgements(control.store);
+    this.callbacks = new RebalanceCallbacks(config, health);
   }
 
   async poll(request: PollRequest): Promise<MessageExt[]> {
@@ -81,13 +88,13 @@ export class PollService implements QueueReader {
     }
   }
 
-  iterationBegan(byStream: boolean): void {
-    this.#iterating = true;
-    if (!byStream || !this.#config.autoCommit) return;
-    this.#pollAgain();
-    this.#trail = new StreamTrail();
-    const message = `A stream reads ahead of its sink, so autoCommit stays ${STREAM_TRAIL} messages behind and a restart repeats those. To repeat none, set autoCommit: false and call commit(message) in the sink.`;
-    this.#health.warn('stream', {}, message);
+  loopBegan(): void {
+    if (this.#config.autoCommit) {
+      throw new IllegalStateError(
+        'Iterating needs autoCommit: false, because asking for the next message does not show that the last one is done. Set it, and call ack(message) after the work on each message.',
+      );
+    }
+    this.#openLoops++;
   }
 
   /** The next message of an iteration if one can be had at once. */
@@ -112,54 +119,51 @@ export class PollService implements QueueReader {
     }
   }
 
-  /** A loop was left early. A `break` looks just like a throw, so its last message does not count as done. */
-  iterationEnded(): void {
-    this.#abandoned = this.#config.autoCommit;
-    this.#iterating = false;
-    this.#trail = undefined;
-    this.#settled ||= this.closed;
-    this.#returned();
+  /** A loop was left by `break` or `throw`. While other loops are open, unfinished messages may be theirs. */
+  loopLeft(): void {
+    if (--this.#openLoops === 0) this.giveUp();
+  }
+
+  /** Nobody works on the unfinished messages any more. They come again, unless they are finished first. */
+  giveUp(): void {
+    this.#givenUp = true;
+    this.#progress.fire();
+  }
+
+  ack(message: MessageExt): void {
+    const queue = this.#acks.ack(message);
+    if (queue?.stopped && !queue.hasUnfinished) this.#progress.fire();
   }
 
   /** Marks these messages, or all that were polled, as finished. Gives the queues concerned, or undefined for all. */
   finish(messages: readonly MessageExt[] | undefined): Set<ProcessQueue> | undefined {
-    const queues = messages && new Set<ProcessQueue>();
+    const queues = messages && new Set(messages.flatMap((message) => this.#acks.queueOf(message) ?? []));
     if (!messages) this.#buffer.finishPolled();
-    for (const message of messages ?? []) {
-      const queue = ProcessQueue.of(message);
-      if (!queue) continue;
-      queue.finish(message);
-      queues?.add(queue);
-    }
-    this.#pooled = messages !== undefined;
-    if (!this.#buffer.hasUnfinished()) this.#working = false;
+    for (const message of messages ?? []) ProcessQueue.of(message)?.finish(message);
     this.#progress.fire();
     return queues;
   }
 
-  /** Ends pending polls. Work on what was handed out is still waited for. */
+  /** Call it before a queue is moved, as its acknowledgements end with it. */
+  storeAcks(queue: ProcessQueue): void {
+    this.#acks.storeNow(queue);
+  }
+
+  /** Ends pending polls and loops. */
   close(): void {
     this.closed = true;
     this.#arrival.fire();
     this.#progress.fire();
   }
 
-  /** The user has stopped working, so nothing is waited for. An iteration says that by itself, at its next step. */
-  settle(lastPoll: 'done' | 'abandoned'): void {
-    if (this.#iterating) return;
-    this.#settled = true;
-    // Whoever commits message by message has left the rest out on purpose.
-    if (lastPoll === 'done' && this.#working && !this.#pooled) this.#pollAgain();
-    else this.#returned();
-  }
-
   wake(queue: ProcessQueue): void {
+    this.#acks.add(queue);
     this.#buffer.offer(queue);
     this.#arrival.fire();
   }
 
   gained(queue: MessageQueue, leaving: AbortSignal): Promise<void> {
-    return this.#callbacks.assigned(queue, leaving);
+    return this.callbacks.assigned(queue, leaving);
   }
 
   async drain(queue: ProcessQueue): Promise<void> {
@@ -167,32 +171,47 @@ export class PollService implements QueueReader {
     // From the user's return until onRevoked has run, polls get nothing: it could commit their messages by accident.
     if (onRevoked) this.#revoking++;
     while (!queue.aborted && this.#isInUse(queue)) await this.#progress.wait(drainTimeoutMs);
-    await this.#callbacks.revoked(queue.queue, false);
+    // A commit() in onRevoked must not cover work that was cut short, and may have failed.
+    if (onRevoked && !queue.aborted && (this.#working || this.#givenUp)) {
+      for (const other of this.#buffer.abandonPolled()) if (!other.stopped) this.#control.redeliver(other);
+    }
+    await this.callbacks.revoked(queue.queue, false);
     if (onRevoked) this.#revoking--;
     this.#arrival.fire();
     await queue.gate.idle();
+    this.#acks.storeNow(queue);
+    if (this.closed && this.#config.autoCommit && !queue.aborted && queue.hasUnfinished) this.#warnOfLastPoll();
   }
 
   aborted(queue: ProcessQueue): void {
     this.#buffer.forget(queue);
+    this.#acks.forget(queue);
     this.#progress.fire();
   }
 
   lost(queue: MessageQueue): void {
-    void this.#callbacks.revoked(queue, true);
+    void this.callbacks.revoked(queue, true);
   }
 
-  tick(): void {
-    // Polls keep their own time.
+  tick(at: number): void {
+    this.#acks.tick(at);
+    this.callbacks.tick();
+    this.#progress.fire();
   }
 
   /** Whether handing a queue on has to wait for the user. */
   #isInUse(queue: ProcessQueue): boolean {
     const { onRevoked, autoCommit } = this.#config;
+    // Under autoCommit, the code that calls shutdown() is usually the code that would have to poll again.
+    if (this.#givenUp || (autoCommit && this.closed)) return false;
     // onRevoked must not run in the middle of the work on a poll, whichever queue that came from.
-    if (onRevoked) return this.#working;
-    if (!queue.hasUnfinished || this.#settled) return false;
-    return this.#working || (this.#pooled && !this.#abandoned) || (!autoCommit && !this.closed);
+    return onRevoked ? this.#working && this.#buffer.hasUnfinished() : queue.hasUnfinished;
+  }
+
+  #warnOfLastPoll(): void {
+    const message =
+      'The last poll was not committed, so its messages will be delivered again. If the work on them is done, call commit() before shutdown().';
+    this.#health.warn('last poll', {}, message);
   }
 
   #isOpen(): boolean {
@@ -200,13 +219,11 @@ export class PollService implements QueueReader {
   }
 
   #pollAgain(): void {
-    if (this.#abandoned) for (const queue of this.#buffer.abandonPolled()) this.#redeliver(queue);
-    else if (this.#config.autoCommit && !this.#trail) this.#buffer.finishPolled();
-    this.#abandoned = false;
-    this.#returned();
-  }
-
-  #returned(): void {
+    if (this.#config.autoCommit) this.#buffer.finishPolled();
+    else if (this.#givenUp && !this.closed) {
+      for (const queue of this.#buffer.abandonPolled()) this.#control.redeliver(queue);
+      this.#givenUp = false;
+    }
     this.#working = false;
     this.#progress.fire();
   }
@@ -224,9 +241,7 @@ export class PollService implements QueueReader {
   }
 
   #handOut(message: MessageExt): void {
-    const queue = ProcessQueue.of(message) as ProcessQueue;
-    queue.release(message);
-    if (!this.#pooled) this.#trail?.add(queue);
+    ProcessQueue.of(message)?.release(message);
     this.#health.counters.consumed++;
     this.#working = true;
   }

@@ -92,7 +92,7 @@ scenario('in broadcast every member gets every message, and resumes from its own
   const member = (index) => stage.start({ messageModel: 'BROADCASTING', offsetStore: stores[index] });
   const [first, second] = [await member(0), await member(1)];
   expect([numbers(await take(first, 20)), numbers(await take(second, 5))]).toEqual([range(0, 20), range(0, 5)]);
-  await Promise.all([first.shutdown(), second.shutdown()]);
+  await Promise.all([first, second].map((each) => each.commit().then(() => each.shutdown())));
   await using again = await member(1);
   expect([await again.committed(stage.queue), numbers(await take(again, 15))]).toEqual([5, range(5, 20)]);
   expect(await stage.committed()).toEqual([0]);
@@ -127,6 +127,11 @@ const pool = () => async (consumer, messages, done) => {
 scenario.each([
   ['polling', {}, () => sleep(10)],
   ['committing each poll', { autoCommit: false }, (consumer) => sleep(10).then(() => consumer.commit())],
+  [
+    'acknowledging',
+    { autoCommit: false },
+    (consumer, messages) => sleep(10).then(() => messages.map((each) => consumer.ack(each))),
+  ],
   ['a pool', { autoCommit: false }, pool()],
 ])('members that come and go repeat nothing and lose nothing: %s', async (_, options, work) => {
   const stage = await newStage(cluster, 0, { queues: 2, brokers: 2 });
@@ -143,6 +148,7 @@ scenario.each([
         seen.push(...numbers(messages));
       }
       await Promise.all(done);
+      if (options.autoCommit !== false) await consumer.commit();
       await consumer.shutdown();
       expect(consumer.faults).toEqual([]);
     })();
@@ -183,9 +189,48 @@ scenario('onAssigned may seek before any message, is retried if it throws, and o
   consumer.subscribe(stage.topic);
   await consumer.start();
   expect(sorted(numbers(await take(consumer, 6)))).toEqual(range(14, 20));
+  await consumer.poll(0);
   await consumer.shutdown();
   expect(calls.filter((call) => call !== 'assigned').sort()).toEqual(['revoked 0 false', 'revoked 1 false']);
   expect([consumer.faults, await stage.committed()]).toEqual([['CALLBACK_FAILED'], [10, 10]]);
+});
+
+scenario('a hung onAssigned shows in the status, and holds up no other queue and no shutdown', async () => {
+  const [stage, other] = [await newStage(cluster, 1), await newStage(cluster, 2)];
+  const revoked = [];
+  let resume;
+  const consumer = await stage.start({
+    stalledAfterMs: 1000,
+    drainTimeoutMs: 600_000,
+    onAssigned: ([{ topic }]) => topic === stage.topic && new Promise((resolve) => (resume = resolve)),
+    onRevoked: (queues, { lost }) => revoked.push({ queues, lost }),
+  });
+  await until(() => consumer.status().problems.length > 0 && !consumer.status().live);
+  expect(consumer.status()).toMatchObject({
+    ready: false,
+    queues: [{ state: 'acquiring' }],
+    problems: [{ code: 'STALLED', message: expect.stringContaining('onAssigned') }],
+  });
+  consumer.subscribe(other.topic);
+  expect(numbers(await take(consumer, 2))).toEqual([0, 1]);
+  expect(consumer.status()).toMatchObject({ live: true, ready: false });
+  await consumer.commit();
+  await consumer.shutdown();
+  expect(revoked).toEqual([{ queues: other.queues, lost: false }]);
+  resume();
+  await until(() => revoked.length > 1);
+  expect(revoked[1]).toEqual({ queues: stage.queues, lost: true });
+});
+
+scenario('a queue whose onAssigned hangs is handed over at once, and the status recovers', async () => {
+  const stage = await newStage(cluster, 2);
+  const options = { stalledAfterMs: 1000, drainTimeoutMs: 600_000, onAssigned: () => new Promise(() => undefined) };
+  await using hung = await stage.start({ ...options, instanceName: 'hung-z' });
+  await until(() => hung.status().problems.length > 0);
+  await using next = await stage.start({ instanceName: 'hung-a' });
+  expect(numbers(await take(next, 2))).toEqual([0, 1]);
+  await until(() => hung.status().problems.every(({ code }) => code !== 'STALLED'));
+  expect(hung.status()).toMatchObject({ live: true, ready: true });
 });
 
 scenario('a member that stops polling loses its queue after drainTimeoutMs, and its poll comes again', async () => {
@@ -196,6 +241,7 @@ scenario('a member that stops polling loses its queue after drainTimeoutMs, and 
   const messages = await take(stuck, 5);
   await using next = await stage.start({ instanceName: 'stuck-a' });
   expect(numbers(await take(next, 5))).toEqual(range(0, 5));
+  stuck.ack(messages[0]);
   await stuck.commit(messages);
   expect([revoked, stuck.faults]).toEqual([[[stage.queues, { lost: true }]], ['DRAIN_TIMEOUT']]);
   expect(await stage.committed()).toEqual([0]);

@@ -22,23 +22,28 @@ const modes = {
   },
   async 'terminate during work'() {
     process.once('SIGTERM', async () => {
+      await sleep(1);
       await consumer.shutdown();
       process.exit(0);
     });
-    for (;;) {
-      const messages = await poll();
-      if (messages.length > 0) process.kill(process.pid, 'SIGTERM');
-      for (const { body } of messages) writeSync(1, await sleep(30, `${body} `));
-    }
+    await poll();
+    await poll();
+    process.kill(process.pid, 'SIGTERM');
   },
-  async 'throw during work'() {
-    process.once('uncaughtException', () => void consumer.shutdown());
-    await poll();
-    await poll();
-    // Node reports an error at the top level of an ES module in the same way: from inside a microtask.
-    queueMicrotask(() => {
-      throw new Error('The work failed.');
+  async 'terminate a loop'() {
+    process.once('SIGTERM', async () => {
+      await sleep(1);
+      await consumer.shutdown();
+      process.exit(0);
     });
+    for await (const message of consumer) {
+      if (message.queueOffset === 3) {
+        process.kill(process.pid, 'SIGTERM');
+        while (consumer.status().state === 'RUNNING') await sleep(5);
+      }
+      writeSync(1, await sleep(30, `${message.body} `));
+      consumer.ack(message);
+    }
   },
 };
 

@@ -1,18 +1,33 @@
 import { SerialTask } from '../../client/serial-task';
 import { compareQueues, type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { RocketMQError } from '../../remoting/errors';
-import { Backoff, sleep, within } from '../../remoting/time';
+import { Backoff, now, sleep, unlessAborted, within } from '../../remoting/time';
 import type { Health } from '../health';
 import type { LitePullConfig } from './lite-pull-options';
 
 const GATHER_MS = 10;
+const SOURCE = 'onAssigned';
 
-/** Calls the user's `onAssigned` and `onRevoked`, one at a time, with the queues that changed together. */
+/** A queue that has become ours, and for which `onAssigned` has not succeeded yet. */
+interface GainedQueue {
+  readonly queue: MessageQueue;
+  readonly leaving: AbortSignal;
+  readonly gainedAt: number;
+  /** When the call that is running for it began. */
+  calledAt: number | undefined;
+  onCallEnded: (succeeded: boolean) => void;
+}
+
+/**
+ * Calls the user's `onAssigned` and `onRevoked`, in the order of events, with the queues that changed together.
+ * Only its own queues wait for an `onAssigned`, so one that hangs holds up nothing else.
+ */
 export class RebalanceCallbacks {
   readonly #config: LitePullConfig;
   readonly #health: Health;
   readonly #task = new SerialTask(() => this.#run());
-  readonly #toAssign = new Map<string, MessageQueue>();
+  readonly #waiting = new Map<string, GainedQueue>();
+  readonly #toAssign: GainedQueue[] = [];
   /** Queues that the user has been told of, and not yet told to be gone. */
   readonly #told = new Set<string>();
   readonly #toRevoke: MessageQueue[] = [];
@@ -23,43 +38,96 @@ export class RebalanceCallbacks {
     this.#health = health;
   }
 
+  /** Whether a queue has waited for `onAssigned` for longer than `stalledAfterMs`. */
+  get stalled(): boolean {
+    return this.#firstStalled() !== undefined;
+  }
+
+  /** Whether every queue waits for a call that has run for longer than `stalledAfterMs`. */
+  get allHang(): boolean {
+    if (this.#told.size > 0 || this.#waiting.size === 0) return false;
+    return [...this.#waiting.values()].every(({ calledAt }) => this.#isLongAgo(calledAt));
+  }
+
+  /** Whether a queue's messages are held back until `onAssigned` succeeds. */
+  holdsBack(queue: MessageQueue): boolean {
+    return this.#waiting.has(queueKey(queue));
+  }
+
   /** Resolves once `onAssigned` has succeeded for the queue, since without its seek the wrong messages would come. */
   async assigned(queue: MessageQueue, leaving: AbortSignal): Promise<void> {
     const key = queueKey(queue);
+    if (!this.#config.onAssigned) return void this.#told.add(key);
+    const gained: GainedQueue = { queue, leaving, gainedAt: now(), calledAt: undefined, onCallEnded: () => undefined };
+    this.#waiting.set(key, gained);
     const backoff = new Backoff(500, 5000);
     // Offsets arrive queue by queue; this gathers those of one rebalance into one call.
-    if (this.#config.onAssigned) await sleep(GATHER_MS, leaving);
+    await sleep(GATHER_MS, leaving);
     while (!leaving.aborted) {
-      this.#toAssign.set(key, queue);
-      await this.#task.run();
-      if (this.#told.has(key)) return;
+      const call = new Promise<boolean>((resolve) => (gained.onCallEnded = resolve));
+      this.#toAssign.push(gained);
+      void this.#task.run();
+      if (await unlessAborted(call, leaving).catch(() => false)) break;
       await backoff.wait(leaving);
     }
+    if (this.#waiting.get(key) === gained) this.#waiting.delete(key);
   }
 
-  revoked(queue: MessageQueue, lost: boolean): Promise<void> {
-    this.#toAssign.delete(queueKey(queue));
+  async revoked(queue: MessageQueue, lost: boolean): Promise<void> {
+    if (!this.#told.delete(queueKey(queue))) return;
     (lost ? this.#lost : this.#toRevoke).push(queue);
-    return this.#task.run();
+    await this.#task.run();
+  }
+
+  tick(): void {
+    const stalled = this.#firstStalled();
+    if (!stalled) return this.#health.clear(SOURCE);
+    const message = `onAssigned hangs or keeps throwing, so no message of ${queueKey(stalled.queue)} is delivered. Queues that wait for it: ${this.#waiting.size}.`;
+    this.#health.raise(SOURCE, SOURCE, new RocketMQError('STALLED', message, { retriable: true }));
+  }
+
+  #firstStalled(): GainedQueue | undefined {
+    return [...this.#waiting.values()].find(({ gainedAt }) => this.#isLongAgo(gainedAt));
+  }
+
+  #isLongAgo(at: number | undefined): boolean {
+    return at !== undefined && now() - at > this.#config.stalledAfterMs;
   }
 
   async #run(): Promise<void> {
-    const { onAssigned, onRevoked } = this.#config;
+    const { onRevoked } = this.#config;
     for (const [list, lost] of [
       [this.#lost, true],
       [this.#toRevoke, false],
     ] as const) {
-      const queues = list.splice(0).filter((queue) => this.#told.delete(queueKey(queue)));
+      const queues = list.splice(0);
       if (queues.length === 0 || !onRevoked) continue;
       await within(
         this.#config.drainTimeoutMs,
         this.#call('onRevoked', () => onRevoked(queues.sort(compareQueues), { lost })),
       );
     }
-    const gained = [...this.#toAssign.values()].sort(compareQueues);
-    this.#toAssign.clear();
-    if (gained.length === 0 || !(await this.#call('onAssigned', () => onAssigned?.([...gained])))) return;
-    for (const queue of gained) this.#told.add(queueKey(queue));
+    const gained = this.#toAssign.splice(0).filter(({ leaving }) => !leaving.aborted);
+    if (gained.length > 0) void this.#callOnAssigned(gained);
+  }
+
+  async #callOnAssigned(gained: readonly GainedQueue[]): Promise<void> {
+    for (const each of gained) each.calledAt = now();
+    const queues = gained.map(({ queue }) => queue).sort(compareQueues);
+    const succeeded = await this.#call('onAssigned', () => this.#config.onAssigned?.(queues));
+    for (const each of gained) {
+      each.calledAt = undefined;
+      if (succeeded) this.#noteTold(each);
+      each.onCallEnded(succeeded);
+    }
+  }
+
+  /** A queue that was left during its `onAssigned` is reported as lost now, unless it has become ours again. */
+  #noteTold({ queue, leaving }: GainedQueue): void {
+    const key = queueKey(queue);
+    if (leaving.aborted && (this.#waiting.get(key)?.leaving.aborted === false || this.#told.has(key))) return;
+    this.#told.add(key);
+    if (leaving.aborted) void this.revoked(queue, true);
   }
 
   async #call(name: string, callback: () => unknown): Promise<boolean> {

@@ -15,9 +15,12 @@ const kinds = {
     return consumer;
   },
   async 'lite pull'(stage, options, work) {
-    const consumer = await stage.start(options);
+    const consumer = await stage.start({ ...options, autoCommit: false });
     void (async () => {
-      for await (const message of consumer) await work(message.queueOffset);
+      for await (const message of consumer) {
+        await work(message.queueOffset);
+        consumer.ack(message);
+      }
     })();
     return consumer;
   },

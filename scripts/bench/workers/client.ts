@@ -81,6 +81,7 @@ async function poll(job: Job): Promise<Measurement> {
     ...connection(job),
     consumerGroup: job.group,
     consumeFromWhere: 'CONSUME_FROM_FIRST_OFFSET',
+    autoCommit: job.mode !== 'iterate',
     ...(job.tuned && { pullBatchSize: 1024 }),
   });
   for (const topic of job.topics) consumer.subscribe(topic, selector(job));
@@ -88,12 +89,14 @@ async function poll(job: Job): Promise<Measurement> {
   if (job.mode === 'iterate') {
     for await (const message of consumer) {
       meter.add(read(message));
+      consumer.ack(message);
       if (meter.finished) break;
     }
   }
   while (!meter.finished) {
     for (const message of await consumer.poll(1000)) meter.add(read(message));
   }
+  await consumer.commit();
   await consumer.shutdown();
   return meter.result();
 }

@@ -1,7 +1,7 @@
 import { within } from '../../remoting/time';
 
 /** Something to wait for, that can happen again and again. */
-export class Occasion {
+export class Notifier {
   readonly #waiters = new Set<() => void>();
 
   /** Resolves at the next `fire`, after `ms`, or when `signal` aborts. */
