@@ -4,9 +4,11 @@ import path from 'node:path';
 import { defaultVersion, QUICK_START } from '../java';
 import { Sandbox } from '../process/sandbox';
 import { compile, parseVersion, resolveJars, rocketMQArtifacts, type Version } from '../java/toolchain';
+import { type Broker, BrokerSet, type Member } from './broker-set';
+import { pairSettings, SMALL_STORE, TEST_SETTINGS } from './broker-settings';
+import { controllerElection, dledgerElection, type Failover } from './failover';
 import { runMqadmin, setUpHome } from './jvm';
 import { reservePorts } from './ports';
-import { isRegistered } from './probe';
 import { type Certificates, type Credentials, setUpAcl, setUpTls, type Subscriber, writeProperties } from './security';
 import { Server } from './server';
 
@@ -18,6 +20,11 @@ export interface ClusterOptions {
   readonly brokers?: number;
   /** Give each master a readable, synchronous slave: broker-a-slave and so on. After a restart they link in 5 s. */
   readonly slave?: boolean;
+  /**
+   * Make each broker a set of replicas that choose a new master by themselves: broker-a-1, broker-a-2 and, with
+   * DLedger, broker-a-3. The controller runs in the name server's process, and needs 5.x.
+   */
+  readonly failover?: Failover;
   /** Require credentials. There is always an administrator; `subscribers` adds accounts that may only consume. */
   readonly acl?: boolean | { readonly subscribers: readonly Subscriber[] };
   /** Refuse plain connections, and with 'mutual' also clients without a certificate. */
@@ -28,18 +35,6 @@ export interface ClusterOptions {
   readonly brokerConfig?: Readonly<Record<string, string>>;
   /** Run brokers and proxy for speed, not for a quick start: full JIT, a large heap and store files of the usual size. */
   readonly fullSpeed?: boolean;
-}
-
-/** One broker process. */
-export interface Broker {
-  /** What `stopBroker` and `startBroker` take. */
-  readonly name: string;
-  /** Its name in routes, which a slave shares with its master. */
-  readonly brokerName: string;
-  /** 0 for a master. */
-  readonly brokerId: number;
-  readonly address: string;
-  readonly storePath: string;
 }
 
 /** A running Apache RocketMQ cluster, named DefaultCluster, whose 18 delay levels are 1 s each. */
@@ -59,6 +54,16 @@ export interface RealCluster extends AsyncDisposable {
   stopBroker(name: string, signal?: NodeJS.Signals): Promise<void>;
   /** Starts it on its old port and store, and waits until the name server, if running, lists it. */
   startBroker(name: string): Promise<void>;
+  /** The name of the process that is the master of `brokerName`. During a failover this waits for the next one. */
+  masterOf(brokerName: string): Promise<string>;
+  /** With `failover`: a planned switch. Gives the new master's name, once the name server lists it. */
+  switchMaster(brokerName: string): Promise<string>;
+  /** Makes the slaves of `brokerName` copy topics, groups and offsets now. It does not wait for the copy. */
+  copyToSlaves(brokerName: string): Promise<void>;
+  /** Sends SIGSTOP to a broker or to `namesrv`. */
+  freeze(name: string): void;
+  /** Sends SIGCONT. */
+  thaw(name: string): void;
   /** The default signal is SIGKILL, as a name server has nothing to save. */
   stopNameServer(signal?: NodeJS.Signals): Promise<void>;
   /** Starts it on its old port, and waits until it lists every running broker. */
@@ -69,11 +74,11 @@ export interface RealCluster extends AsyncDisposable {
   stop(): Promise<void>;
 }
 
-/** Name server, proxy and the proxy's gRPC port. */
-const SHARED_PORTS = 3;
-/** A broker listens on its port, on that less 2 and on that plus 1. */
+/** Name server, proxy, the proxy's gRPC port and the controller. */
+const SHARED_PORTS = 4;
+/** A broker listens on its port, on that less 2 and on that plus 1. DLedger takes that less 1. */
 const PORTS_PER_BROKER = 4;
-const MAX_MASTERS = 7;
+const MAX_PROCESSES = 14;
 const HOST = '127.0.0.1';
 
 /** The proxy drops a reply when 64 KiB are waiting to be written, and the Java client then waits for it for 30 s. */
@@ -81,22 +86,21 @@ const PROXY_KEEPS_REPLIES = ['low', 'high'].map(
   (mark) => `-Dcom.rocketmq.remoting.write.buffer.${mark}.water.mark=${64 << 20}`,
 );
 
-const SMALL_STORE = {
-  mappedFileSizeCommitLog: 8 << 20,
-  mappedFileSizeConsumeQueue: 200_000,
-  maxHashSlotNum: 1000,
-  maxIndexNum: 100_000,
-};
-
 /** Starts a real cluster on free loopback ports. Nothing of it outlives this process, however that ends. */
 export async function startCluster(options: ClusterOptions = {}): Promise<RealCluster> {
   const version = parseVersion(options.version ?? defaultVersion());
   const masters = options.brokers ?? 1;
-  if (!Number.isInteger(masters) || masters < 1 || masters > MAX_MASTERS) {
-    throw new Error(`brokers must be a whole number from 1 to ${MAX_MASTERS}.`);
+  const replicas = options.failover === 'dledger' ? dledgerElection.replicas : 2;
+  const maxMasters = Math.floor(MAX_PROCESSES / replicas);
+  if (!Number.isInteger(masters) || masters < 1 || masters > maxMasters) {
+    throw new Error(`brokers must be a whole number from 1 to ${maxMasters}.`);
+  }
+  if (options.failover && options.slave) throw new Error('Choose slave or failover: failover has its own slaves.');
+  if (options.failover === 'controller' && version === '4.9.7') {
+    throw new Error('RocketMQ 4.9.7 has no controller. Use DLedger, or 5.5.1.');
   }
   if (options.proxy && version === '4.9.7') throw new Error('RocketMQ 4.9.7 has no proxy. Use 5.5.1.');
-  const ports = await reservePorts(SHARED_PORTS + masters * 2 * PORTS_PER_BROKER);
+  const ports = await reservePorts(SHARED_PORTS + masters * replicas * PORTS_PER_BROKER);
   const sandbox = new Sandbox();
   const stop = (): Promise<void> => sandbox.close().finally(() => ports.release());
   try {
@@ -122,6 +126,12 @@ export async function mqadmin(
   }
 }
 
+function pick<K extends string, T extends Record<K, string>>(all: readonly T[], key: K, name: string): T {
+  const found = all.find((item) => item[key] === name);
+  if (!found) throw new Error(`No broker "${name}". There are: ${all.map((item) => item[key]).join(', ')}.`);
+  return found;
+}
+
 async function boot(
   sandbox: Sandbox,
   namesrvPort: number,
@@ -144,68 +154,54 @@ async function boot(
   const javaServer = (name: string, banner: string, args: string[]): Server =>
     new Server(sandbox, name, { command: 'java', args: [...jvmFlags, ...args], banner });
 
-  await writeProperties(path.join(folder, 'namesrv.conf'), { listenPort: namesrvPort, bindAddress: HOST });
-  const nameServer = javaServer('namesrv', 'boot success', [
+  const controller = controllerElection({ port: namesrvPort + 3, certificates }, folder);
+  const election = options.failover && { controller, dledger: dledgerElection }[options.failover];
+  const nameServerSettings = { listenPort: namesrvPort, bindAddress: HOST, ...election?.nameServerSettings };
+  await writeProperties(path.join(folder, 'namesrv.conf'), nameServerSettings);
+  const nameServer = javaServer('namesrv', election === controller ? 'ControllerManager boot success' : 'boot success', [
     ...[...quick, '-cp', classPath],
     ...['org.apache.rocketmq.namesrv.NamesrvStartup', '-c', 'namesrv.conf'],
   ]);
 
-  const members: { broker: Broker; server: Server }[] = [];
+  const sets: BrokerSet[] = [];
+  const replicas = election?.replicas ?? (options.slave ? 2 : 1);
   for (let master = 0; master < options.brokers; master++) {
-    for (const brokerId of options.slave ? [0, 1] : [0]) {
-      const brokerName = `broker-${String.fromCharCode(97 + master)}`;
-      const name = brokerId === 0 ? brokerName : `${brokerName}-slave`;
-      const listenPort = namesrvPort + SHARED_PORTS + members.length * PORTS_PER_BROKER + 2;
+    const brokerName = `broker-${String.fromCharCode(97 + master)}`;
+    const firstPort = namesrvPort + SHARED_PORTS + master * replicas * PORTS_PER_BROKER + 2;
+    const ports = Array.from({ length: replicas }, (_, index) => firstPort + index * PORTS_PER_BROKER);
+    const peerPorts = ports.map((port) => port - 1);
+    const members: Member[] = [];
+    for (const [index, listenPort] of ports.entries()) {
+      const name = election ? `${brokerName}-${index + 1}` : index === 0 ? brokerName : `${brokerName}-slave`;
       const storePath = path.join(folder, name);
       await writeProperties(`${storePath}.conf`, {
-        ...{ brokerName, brokerId, namesrvAddr, listenPort, brokerIP1: HOST, brokerIP2: HOST, bindAddress: HOST },
-        storePathRootDir: storePath,
-        enablePropertyFilter: true,
-        traceTopicEnable: true,
-        diskMaxUsedSpaceRatio: 95,
-        messageDelayLevel: Array(18).fill('1s').join(' '),
-        // By default a send that queued for 200 ms is refused, which a cold broker on a busy machine often does.
-        waitTimeMillsInSendQueue: 5000,
-        // Each flush compares the whole 38 MB timer wheel, which by default keeps an idle 5.x broker busy.
-        timerFlushIntervalMs: 600_000,
+        ...{ brokerName, brokerId: index, namesrvAddr, listenPort, storePathRootDir: storePath },
+        ...{ brokerIP1: HOST, brokerIP2: HOST, bindAddress: HOST },
+        ...TEST_SETTINGS,
         ...(!options.fullSpeed && SMALL_STORE),
-        ...(options.slave && { slaveReadEnable: true, brokerRole: brokerId === 0 ? 'SYNC_MASTER' : 'SLAVE' }),
-        // A slave is sent nothing until its first report, by default after 5 s.
-        haSendHeartbeatInterval: 200,
+        ...(options.slave && pairSettings(index === 0)),
+        ...election?.brokerSettings(brokerName, index, peerPorts),
         ...acl?.brokerConfig,
         ...options.brokerConfig,
       });
       const address = `${options.brokerConfig?.brokerIP1 ?? HOST}:${listenPort}`;
-      members.push({
-        broker: { name, brokerName, brokerId, address, storePath },
-        server: javaServer(name, 'boot success', [...tuning, '-cp', classPath, 'BrokerLauncher', '-c', `${name}.conf`]),
-      });
+      const args = [...tuning, '-cp', classPath, 'BrokerLauncher', '-c', `${name}.conf`];
+      members.push({ name, brokerName, address, storePath, index, server: javaServer(name, 'boot success', args) });
     }
+    sets.push(new BrokerSet(members, { port: namesrvPort, certificates, server: nameServer }, election));
   }
 
-  const member = (name: string): (typeof members)[number] => {
-    const found = members.find(({ broker }) => broker.name === name);
-    if (!found)
-      throw new Error(`No broker "${name}". There are: ${members.map(({ broker }) => broker.name).join(', ')}.`);
-    return found;
-  };
-  /** Masters come before their slaves, which learn their master's address by registering. */
-  const register = async (wanted: typeof members): Promise<void> => {
-    for (const { broker, server } of wanted) {
-      if (broker.brokerId !== 0) server.tell('register');
-      await server.waitUntil('register', async () => {
-        if (await isRegistered(namesrvPort, broker.address, certificates)) return true;
-        server.tell('register');
-        return false;
-      });
-    }
-  };
+  const members = sets.flatMap((set) => set.members);
+  const member = (name: string): Member => pick(members, 'name', name);
+  const setOf = (brokerName: string): BrokerSet => pick(sets, 'brokerName', brokerName);
+  const serverOf = (name: string): Server => (name === 'namesrv' ? nameServer : member(name).server);
   const admin = (args: readonly string[]): Promise<string> =>
     runMqadmin(sandbox, { version, namesrvAddr, jvmFlags }, args);
 
   await Promise.all([nameServer.start(), ...members.map(({ server }) => server.start())]);
-  await register(members);
-  for (const { server } of members.filter(({ broker }) => options.slave && broker.brokerId === 0)) {
+  for (const set of sets) await set.register(set.members);
+  for (const set of sets) await set.master();
+  for (const { server } of members.filter(({ index }) => options.slave && index === 0)) {
     await server.waitUntil('link with its slave', () => {
       server.tell('register');
       return server.output.includes('slave linked');
@@ -233,19 +229,24 @@ async function boot(
     version,
     namesrvAddr,
     proxyAddr: options.proxy ? `${HOST}:${namesrvPort + 1}` : undefined,
-    brokers: members.map(({ broker }) => broker),
+    brokers: members.map(({ name, brokerName, address, storePath }) => ({ name, brokerName, address, storePath })),
     credentials,
     certificates,
     folder,
     stopBroker: async (name, signal = 'SIGTERM') => member(name).server.stop(signal),
     async startBroker(name) {
       await member(name).server.start();
-      if (nameServer.running) await register([member(name)]);
+      if (nameServer.running) await setOf(member(name).brokerName).register([member(name)]);
     },
+    masterOf: async (brokerName) => (await setOf(brokerName).master()).name,
+    switchMaster: async (brokerName) => (await setOf(brokerName).switchMaster()).name,
+    copyToSlaves: (brokerName) => setOf(brokerName).copyToSlaves(),
+    freeze: (name) => serverOf(name).setFrozen(true),
+    thaw: (name) => serverOf(name).setFrozen(false),
     stopNameServer: (signal = 'SIGKILL') => nameServer.stop(signal),
     async startNameServer() {
       await nameServer.start();
-      await register(members.filter(({ server }) => server.running));
+      for (const set of sets) await set.register();
     },
     mqadmin: admin,
   };

@@ -22,6 +22,7 @@ export class Server {
   readonly #launch: Launch;
   readonly #log: string;
   #child: ChildProcess | undefined;
+  #frozen = false;
 
   constructor(sandbox: Sandbox, name: string, launch: Launch) {
     this.#sandbox = sandbox;
@@ -32,6 +33,11 @@ export class Server {
 
   get running(): boolean {
     return this.#child !== undefined && isRunning(this.#child);
+  }
+
+  /** Whether it runs and is not frozen. */
+  get responsive(): boolean {
+    return this.running && !this.#frozen;
   }
 
   /** All that it has printed since its last start. */
@@ -45,6 +51,7 @@ export class Server {
     const log = openSync(this.#log, 'w');
     this.#child = this.#sandbox.spawn(command, args, { env: { ...process.env, ...env }, stdio: ['pipe', log, log] });
     closeSync(log);
+    this.#frozen = false;
     // A forgotten server must not keep its owner alive; the sandbox ends it when the owner exits.
     this.#child.unref();
     (this.#child.stdin as Socket).unref();
@@ -52,7 +59,16 @@ export class Server {
   }
 
   async stop(signal: NodeJS.Signals): Promise<void> {
+    // A frozen process would not act on any signal but SIGKILL.
+    if (this.running && signal !== 'SIGKILL') this.setFrozen(false);
     if (this.#child) await endProcess(this.#child, signal);
+  }
+
+  /** Sends SIGSTOP or SIGCONT. */
+  setFrozen(frozen: boolean): void {
+    if (!this.running) throw new Error(`${this.#name} is not running.`);
+    this.#child?.kill(frozen ? 'SIGSTOP' : 'SIGCONT');
+    this.#frozen = frozen;
   }
 
   /** Writes a line to the server's standard input. */

@@ -11,6 +11,11 @@ export interface OwnClusterOptions {
   readonly brokers?: number;
   /** Gives each master a readable slave. */
   readonly slave?: boolean;
+  /**
+   * Makes each broker a set of replicas that choose a new master by themselves: `broker-a-1` and `broker-a-2` under a
+   * controller on 5.x, and three under DLedger on 4.9. `masterOf('broker-a')` tells which is the master.
+   */
+  readonly failover?: boolean;
   /** Settings for real brokers only. */
   readonly brokerConfig?: Readonly<Record<string, string>>;
   /** Options for the mock only. */
@@ -46,7 +51,8 @@ export async function startOwn(options: OwnClusterOptions): Promise<Backend> {
   const version = realRelease();
   if (!version) return startMock(options);
   const { brokers, slave, brokerConfig } = options;
-  const real = await startCluster({ version, brokers, slave, brokerConfig });
+  const failover = options.failover ? (version === '4.9.7' ? 'dledger' : 'controller') : undefined;
+  const real = await startCluster({ version, brokers, slave, failover, brokerConfig });
   return { version, namesrvAddr: real.namesrvAddr, real };
 }
 

@@ -1,5 +1,5 @@
 import type { ClusterInfoBody, TopicRouteBody } from '../../packages/protocol/bodies';
-import { Permission, PullFlag, ResponseCode } from '../../packages/protocol/codes';
+import { MASTER_ID, Permission, PullFlag, ResponseCode } from '../../packages/protocol/codes';
 import { encodeBatch } from '../../packages/protocol/batch';
 import { loadCodec } from '../../packages/protocol/compression';
 import { parseBody, serializeBody } from '../../packages/protocol/json';
@@ -14,7 +14,6 @@ import { RemotingClient } from '../../packages/remoting/remoting-client';
 import { wallClock } from '../../packages/remoting/time';
 import { type Draft, type MockMessage, type PublishedMessage, toDraft, viewRecords } from '../../test-broker/messages';
 import { QueuePicker } from '../../test-broker/queue-picker';
-import { serverName } from './relay';
 import { until } from './until';
 
 const TIMEOUT_MS = 20_000;
@@ -24,6 +23,13 @@ const GET_ALL_TOPIC_CONFIG = 21;
 
 interface TopicTable {
   topicConfigTable: Record<string, { readQueueNums: number }>;
+}
+
+/** One broker process. */
+export interface BrokerServer {
+  readonly name: string;
+  readonly brokerName: string;
+  readonly address: string;
 }
 
 /** A message for `publish`. A string is its body. */
@@ -36,26 +42,45 @@ export abstract class RawCluster {
   /** By server name. */
   protected readonly addresses = new Map<string, string>();
 
+  #brokers: readonly BrokerServer[] = [];
+
   abstract readonly kind: 'mock' | 'real';
 
-  /** Learns the address of every server. */
-  protected async connect(namesrvAddr: string): Promise<void> {
+  /** The name of the server that is the master of a broker now. During a failover this waits for the next one. */
+  abstract masterOf(brokerName: string): Promise<string>;
+
+  /** Makes real slaves copy their master's topics sooner than they would. */
+  protected abstract copyToSlaves(brokerName: string): Promise<void>;
+
+  /** Learns the address of every server. Unless the `brokers` are given, it asks the name server. */
+  protected async connect(namesrvAddr: string, brokers?: readonly BrokerServer[]): Promise<void> {
     this.addresses.set('namesrv', namesrvAddr.replace(/;.*/, ''));
-    const { brokerAddrTable } = parseBody(
-      (await this.call('namesrv', Requests.clusterInfo.code)).body,
-    ) as ClusterInfoBody;
-    for (const { brokerName, brokerAddrs } of Object.values(brokerAddrTable)) {
-      for (const [id, address] of Object.entries(brokerAddrs)) this.addresses.set(serverName(brokerName, id), address);
-    }
+    this.#brokers = brokers ?? (await this.#listedBrokers());
+    for (const { name, address } of this.#brokers) this.addresses.set(name, address);
+  }
+
+  async #listedBrokers(): Promise<BrokerServer[]> {
+    const { body } = await this.call('namesrv', Requests.clusterInfo.code);
+    return Object.values((parseBody(body) as ClusterInfoBody).brokerAddrTable).flatMap(({ brokerName, brokerAddrs }) =>
+      Object.entries(brokerAddrs).map(([id, address]) => {
+        const name = Number(id) === MASTER_ID ? brokerName : `${brokerName}-slave`;
+        return { name, brokerName, address };
+      }),
+    );
   }
 
   protected disconnect(): void {
     this.#client.close();
   }
 
-  /** The masters' names, sorted. */
+  /** The brokers' names in routes, sorted. */
   get brokerNames(): string[] {
-    return [...this.addresses.keys()].filter((name) => !/^namesrv$|-slave$/.test(name)).sort();
+    return [...new Set(this.#brokers.map(({ brokerName }) => brokerName))].sort();
+  }
+
+  /** The names of a broker's servers: its master and its slaves. */
+  serversOf(brokerName: string): string[] {
+    return this.#brokers.filter((broker) => broker.brokerName === brokerName).map(({ name }) => name);
   }
 
   /** The `host:port` of `namesrv`, `broker-a`, `broker-a-slave` and so on. */
@@ -65,10 +90,15 @@ export abstract class RawCluster {
     return address;
   }
 
-  /** Sends any request, and gives the reply whatever its code. A body that is not a Buffer is written as JSON. */
-  request(server: string, code: number, ext: ExtFields = {}, body?: object): Promise<Command> {
+  /**
+   * Sends any request to a server, or to the present master of a broker, and gives the reply whatever its code.
+   * A body that is not a Buffer is written as JSON.
+   */
+  async request(server: string, code: number, ext: ExtFields = {}, body?: object): Promise<Command> {
+    const followsMaster = !this.addresses.has(server) && this.brokerNames.includes(server);
+    const address = this.addressOf(followsMaster ? await this.masterOf(server) : server);
     const bytes = body === undefined || Buffer.isBuffer(body) ? body : serializeBody(body);
-    return this.#client.to(this.addressOf(server)).request({ code, ext, body: bytes }, TIMEOUT_MS);
+    return this.#client.to(address).request({ code, ext, body: bytes }, TIMEOUT_MS);
   }
 
   /** Like `request`, but rejects unless the reply is a success. */
@@ -99,10 +129,11 @@ export abstract class RawCluster {
       order: false,
     };
     await this.call(brokerName, Requests.createTopic.code, fields);
-    const slave = `${brokerName}-slave`;
-    if (this.kind === 'real' && this.addresses.has(slave)) {
-      // A 5.x slave would copy the topic only after up to a minute. A 4.9 one refuses this, and copies within 10 s.
-      await this.request(slave, Requests.createTopic.code, fields);
+    const master = await this.masterOf(brokerName);
+    for (const slave of this.kind === 'real' ? this.serversOf(brokerName).filter((name) => name !== master) : []) {
+      // A 5.x slave would copy the topic only after up to a minute. A 4.9 one refuses this, and has to copy it.
+      const { code } = await this.request(slave, Requests.createTopic.code, fields);
+      if (code !== ResponseCode.SUCCESS) await this.copyToSlaves(brokerName);
       await until(async () => {
         const table = parseBody((await this.call(slave, GET_ALL_TOPIC_CONFIG)).body) as TopicTable;
         return table.topicConfigTable[topic]?.readQueueNums === queues;

@@ -1,17 +1,12 @@
 import { connect } from 'node:net';
 import type { BrokerData, ClusterInfoBody, TopicRouteBody } from '../../packages/protocol/bodies';
-import { MASTER_ID, RequestCode, ResponseCode } from '../../packages/protocol/codes';
+import { RequestCode, ResponseCode } from '../../packages/protocol/codes';
 import { parseBody, serializeBody } from '../../packages/protocol/json';
 import { splitAddress } from '../../packages/remoting/address';
 import type { Command } from '../../packages/remoting/command';
 import { Faults } from '../../test-broker/wire/faults';
 import { FrameServer } from '../../test-broker/wire/frame-server';
 import { type Answer, Peer } from '../../test-broker/wire/peer';
-
-/** A broker's name among the servers: `broker-a`, or `broker-a-slave`. */
-export function serverName(brokerName: string, brokerId: string): string {
-  return Number(brokerId) === MASTER_ID ? brokerName : `${brokerName}-slave`;
-}
 
 /** Stands between clients and any cluster, with the mock's controls over their traffic. */
 export class Relay extends Faults {

@@ -53,8 +53,16 @@ export class ScenarioCluster extends RawCluster {
 
   async open(backend: Backend): Promise<this> {
     this.#backend = backend;
-    await this.connect(backend.namesrvAddr);
+    await this.connect(backend.namesrvAddr, backend.real?.brokers);
     return this;
+  }
+
+  async masterOf(brokerName: string): Promise<string> {
+    return (await this.real?.masterOf(brokerName)) ?? brokerName;
+  }
+
+  protected async copyToSlaves(brokerName: string): Promise<void> {
+    await this.real?.copyToSlaves(brokerName);
   }
 
   /** Stops its relays, and the servers unless they are shared. Rejects if an interceptor has thrown. */
@@ -181,6 +189,26 @@ export class OwnCluster extends ScenarioCluster {
   async startServer(server: string): Promise<void> {
     if (this.mock) await this.mock.startServer(server);
     else await (server === 'namesrv' ? this.real?.startNameServer() : this.real?.startBroker(server));
+  }
+
+  /** With `failover`: a planned switch. Gives the new master's name, once the routes show it. */
+  async switchMaster(brokerName: string): Promise<string> {
+    return this.#servers.switchMaster(brokerName);
+  }
+
+  /** SIGSTOP. The server's connections stay open and new ones are accepted, but it reads nothing until it is thawed. */
+  freezeServer(server: string): void {
+    this.#servers.freeze(server);
+  }
+
+  /** SIGCONT. */
+  thawServer(server: string): void {
+    this.#servers.thaw(server);
+  }
+
+  get #servers(): RealCluster {
+    if (!this.real) throw new Error('The mock cannot do this yet.');
+    return this.real;
   }
 
   async #signal(server: string, signal: NodeJS.Signals): Promise<void> {
