@@ -42,7 +42,7 @@ interface Time {
 
 /** Polls until nothing is pending for the group, and rejects with what still is at the timeout. */
 export async function waitForIdle(
-  masters: readonly Broker[],
+  presentMasters: () => readonly Broker[],
   time: Time,
   group: string,
   options: WaitForIdleOptions,
@@ -54,6 +54,7 @@ export async function waitForIdle(
   do {
     // Anything whose timer is about to fire counts as due.
     time.advanceTime(0);
+    const masters = presentMasters();
     const watched = topics ?? topicsOf(masters, group);
     const skip = (): boolean => skipDelays && skipToNextDelay(masters, time, [...watched, deadLetterTopicOf(group)]);
     skip();

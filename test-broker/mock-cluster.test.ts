@@ -92,10 +92,13 @@ describe('starting and stopping', () => {
     expect(cluster.offsets('g', 't').map(({ committed }) => committed)).toEqual([3, undefined]);
   });
 
-  test("a slave takes over its master's offsets, and on 5.x serves pulls only if allowed", async () => {
+  test("a 5.x slave copies its master's offsets once a minute, and serves pulls only if allowed", async () => {
     const { cluster, client } = await start({ slaves: true, slaveReadEnable: false });
     const slave = { server: 'broker-a-slave' };
     await Promise.all([client.heartbeat('me'), client.commit(7)]);
+    cluster.advanceTime(60_000);
+    await client.commit(8);
+    cluster.advanceTime(50_000);
     await cluster.stopServer('broker-a');
     const fields = { consumerGroup: 'g', ...QUEUE };
     expect((await client.request(RequestCode.QUERY_CONSUMER_OFFSET, fields, undefined, slave)).ext.offset).toBe('7');

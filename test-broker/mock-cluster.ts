@@ -3,9 +3,11 @@ import type { MessageQueue } from '../packages/protocol/message-queue';
 import { deadLetterTopicOf, groupRule, topicRule } from '../packages/protocol/names';
 import { IllegalStateError, InvalidArgumentError, quote } from '../packages/remoting/errors';
 import { integer, oneOf, oneOrMore, optional, readOptions, text, withDefault } from '../packages/remoting/options';
-import { Broker } from './broker/broker';
+import type { Broker } from './broker/broker';
+import { BrokerSet } from './broker/broker-set';
 import { dispatch } from './broker/dispatch';
 import { Clock } from './clock';
+import { Freezer } from './freezer';
 import { waitForIdle, type WaitForIdleOptions } from './idle';
 import { type MockMessage, type PublishedMessage, toDraft, viewRecords } from './messages';
 import { serveNameServer } from './name-server';
@@ -34,8 +36,9 @@ export class MockCluster extends Faults {
   readonly #clock = new Clock();
   readonly #picker = new QueuePicker();
   readonly #nameServers: FrameServer[];
-  readonly #masters: Broker[];
+  readonly #sets: BrokerSet[];
   readonly #brokers: Broker[];
+  readonly #freezers = new Map<FrameServer, Freezer>();
   #stopped = false;
 
   private constructor(settings: Settings) {
@@ -43,17 +46,21 @@ export class MockCluster extends Faults {
     const { interceptors } = this;
     const context = { settings, clock: this.#clock, interceptors, handle: dispatch };
     this.#settings = settings;
-    this.#masters = Array.from(
+    this.#sets = Array.from(
       { length: settings.brokers },
-      (_, index) => new Broker(`broker-${String.fromCharCode(0x61 + index)}`, context),
+      (_, index) => new BrokerSet(`broker-${String.fromCharCode(0x61 + index)}`, context),
     );
-    const slaves = settings.slaves ? this.#masters.map((master) => new Broker(master.brokerName, context, master)) : [];
-    this.#brokers = [...this.#masters, ...slaves];
+    this.#brokers = this.#sets.flatMap(({ brokers }) => brokers);
+    for (const { server, freezer } of this.#brokers) this.#freezers.set(server, freezer);
     this.#nameServers = Array.from({ length: settings.nameServers }, (_, index) => {
       const identity =
         index === 0 ? { name: 'namesrv', port: settings.port } : { name: `namesrv-${index + 1}`, port: 0 };
       const version = PROTOCOL_VERSIONS[settings.version];
-      return new FrameServer({ ...identity, version, interceptors, handle: (r) => serveNameServer(this.#brokers, r) });
+      const freezer = new Freezer();
+      const handle = freezer.guard((request) => serveNameServer(this.#brokers, request));
+      const server = new FrameServer({ ...identity, version, interceptors, handle });
+      this.#freezers.set(server, freezer);
+      return server;
     });
     this.servers.push(...this.#nameServers, ...this.#brokers.map(({ server }) => server));
     for (const [topic, queues] of settings.topics) this.createTopic(topic, { queues });
@@ -69,6 +76,7 @@ export class MockCluster extends Faults {
       throw error;
     }
     cluster.#sweep();
+    for (const set of cluster.#sets) set.keepCopyingOffsets();
     return cluster;
   }
 
@@ -113,7 +121,7 @@ export class MockCluster extends Faults {
    * counts as consumed until its retry is due. For a broadcast group, every connected member must have caught up.
    */
   waitForIdle(group: string, options: WaitForIdleOptions = {}): Promise<void> {
-    return waitForIdle(this.#masters, this, group, options);
+    return waitForIdle(() => this.#masters, this, group, options);
   }
 
   /** The cluster's time in epoch milliseconds: real time plus all that `advanceTime` has added. */
@@ -128,7 +136,10 @@ export class MockCluster extends Faults {
   advanceTime(ms: number): void {
     this.#requireRunning();
     integer(0)(ms, 'ms');
-    for (const { locks } of this.#brokers) locks.skip(ms);
+    for (const { locks, members } of this.#brokers) {
+      locks.skip(ms);
+      members.skip(ms);
+    }
     this.#clock.skip(ms);
   }
 
@@ -200,7 +211,48 @@ export class MockCluster extends Faults {
     this.#requireRunning();
     const target = this.#server(server);
     await target.listen();
-    for (const broker of this.#brokers) if (broker.server === target) broker.running = true;
+    this.#change(target, (broker) => (broker.running = true));
+  }
+
+  /**
+   * Stalls a server, as SIGSTOP does: connections stay open and new ones are accepted, but it handles nothing. A broker
+   * leaves the routes after 120 s. With `failover` it does so after 10 s, and a master is then replaced.
+   */
+  freezeServer(server: string): void {
+    const target = this.#server(server);
+    const isRunning = this.#brokers.find((broker) => broker.server === target)?.running ?? target.listening;
+    if (!isRunning) throw new IllegalStateError(`${server} is not running, so it cannot be frozen.`);
+    this.#freezers.get(target)?.freeze();
+    this.#change(target);
+  }
+
+  /**
+   * Lets a frozen server go on. It handles the closes of connections before the requests that waited on them, as a real
+   * broker may. So a heartbeat on a connection that has closed makes it list that member for 120 s.
+   */
+  thawServer(server: string): void {
+    const target = this.#server(server);
+    this.#freezers.get(target)?.thaw();
+    this.#change(target);
+  }
+
+  /** The name of the server that the routes give as a broker's master, or undefined if they give none. */
+  masterOf(brokerName: string): string | undefined {
+    const { master } = this.#set(brokerName);
+    return master.listed ? master.server.name : undefined;
+  }
+
+  /**
+   * With `failover`: makes the next server the master, and gives its name. No connection opens or closes. The new master
+   * has every message, but not the old one's locks, and only the offsets that it last copied, up to 12 s ago.
+   */
+  switchMaster(brokerName: string): string {
+    return this.#set(brokerName).switchMaster().server.name;
+  }
+
+  /** @internal Every broker process. */
+  get brokerServers(): { name: string; brokerName: string; address: string }[] {
+    return this.#brokers.map(({ brokerName, server: { name, address } }) => ({ name, brokerName, address }));
   }
 
   override stop(): Promise<void> {
@@ -212,27 +264,24 @@ export class MockCluster extends Faults {
 
   async #halt(server: string, loseRecentCommits: boolean): Promise<void> {
     const target = this.#server(server);
-    const broker = this.#brokers.find((candidate) => candidate.server === target);
-    if (broker?.running) {
-      broker.halt({ loseRecentCommits });
-      if (broker.isMaster) this.#syncSlave(broker);
-    }
+    this.#change(target, (broker) => broker.running && broker.halt({ loseRecentCommits }));
+    this.#freezers.get(target)?.thaw(false);
     await this.closeServer(target);
+  }
+
+  /** If the server is a broker, changes it and lets its set react. */
+  #change(server: FrameServer, change?: (broker: Broker) => unknown): void {
+    const broker = this.#brokers.find((candidate) => candidate.server === server);
+    if (!broker) return;
+    change?.(broker);
+    this.#set(broker.brokerName).onChange(broker);
   }
 
   /** The housekeeping of real brokers. */
   #sweep(): void {
-    for (const { members } of this.#brokers) members.expire();
-    for (const master of this.#masters) {
-      master.store.expire(this.now() - this.#settings.retentionMs);
-      if (master.running) this.#syncSlave(master);
-    }
+    for (const { members, responsive } of this.#brokers) if (responsive) members.expire();
+    for (const { store } of this.#masters) store.expire(this.now() - this.#settings.retentionMs);
     this.#clock.schedule(this.now() + Math.min(SWEEP_INTERVAL_MS, this.#settings.retentionMs), () => this.#sweep());
-  }
-
-  #syncSlave(master: Broker): void {
-    const slave = this.#brokers.find((broker) => !broker.isMaster && broker.store === master.store);
-    if (slave?.running) slave.offsets.copyFrom(master.offsets);
   }
 
   #writableQueues(topic: string): MessageQueue[] {
@@ -247,8 +296,17 @@ export class MockCluster extends Faults {
     throw new InvalidArgumentError(`The topic ${quote(topic)} does not exist. Call createTopic first.`);
   }
 
+  get #masters(): Broker[] {
+    return this.#sets.map(({ master }) => master);
+  }
+
   #master({ brokerName }: MessageQueue): Broker {
-    return this.#masters.find((broker) => broker.brokerName === brokerName) as Broker;
+    return (this.#sets.find((set) => set.brokerName === brokerName) as BrokerSet).master;
+  }
+
+  #set(brokerName: string): BrokerSet {
+    const chosen = oneOf(this.#sets.map((set) => set.brokerName))(brokerName, 'brokerName');
+    return this.#sets.find((set) => set.brokerName === chosen) as BrokerSet;
   }
 
   #server(name: string): FrameServer {

@@ -12,9 +12,9 @@ import { Refusal } from './wire/peer';
 /** Clients from 4.9.4 on are sent routes in standard JSON. */
 const STANDARD_JSON_VERSION = 401;
 
-/** Answers as a name server with which every running broker has registered. */
+/** Answers as a name server with which the listed brokers have registered. */
 export function serveNameServer(brokers: readonly Broker[], request: Command): Payload {
-  const running = brokers.filter((broker) => broker.running);
+  const running = brokers.filter((broker) => broker.listed);
   if (request.code === RequestCode.GET_ROUTEINFO_BY_TOPIC) return route(running, request);
   if (request.code !== RequestCode.GET_BROKER_CLUSTER_INFO)
     throw notModelled(`request ${request.code} to a name server`);

@@ -1,9 +1,11 @@
 import { DELAY_LEVELS_MS } from '../packages/protocol/codes';
 import { topicRule } from '../packages/protocol/names';
+import { InvalidArgumentError } from '../packages/remoting/errors';
 import {
   boolean,
   duration,
   integer,
+  optional,
   readOptions,
   refuse,
   type Resolved,
@@ -22,6 +24,13 @@ export interface MockClusterOptions {
   readonly brokers?: number;
   /** Gives each master a slave, such as `broker-a-slave`, that has all its messages. Default false. */
   readonly slaves?: boolean;
+  /**
+   * Makes each broker a set of servers that choose a new master by themselves: `broker-a-1` and `broker-a-2`, as under
+   * a 5.x controller, and on 4.9 also `broker-a-3`, as under DLedger. Default false.
+   */
+  readonly failover?: boolean;
+  /** With `failover`: how long a broker has no master after its master has left the routes. Default 0. */
+  readonly electionMs?: number;
   /** How many name servers, named `namesrv`, `namesrv-2` and so on. Default 1. */
   readonly nameServers?: number;
   /** The first name server's port. Default 0, a free one. */
@@ -34,7 +43,10 @@ export interface MockClusterOptions {
   readonly autoCreateSubscriptionGroup?: boolean;
   /** Whether SQL92 selectors are served. Default true; on a real broker it is false. */
   readonly enablePropertyFilter?: boolean;
-  /** Whether slaves serve pulls. 4.9 slaves do so regardless. Default true; on a real broker it is false. */
+  /**
+   * Whether slaves serve pulls. 4.9 slaves do so regardless. Default true, or false with `failover`. On a real broker
+   * it is false.
+   */
   readonly slaveReadEnable?: boolean;
   /** The most messages in one pull reply. Default 32. */
   readonly maxMessagesPerPull?: number;
@@ -83,13 +95,15 @@ const rules = {
   version: withDefault(releaseRule, '5.5.1'),
   brokers: withDefault(integer(1, 26), 1),
   slaves: withDefault(boolean, false),
+  failover: withDefault(boolean, false),
+  electionMs: withDefault(integer(0), 0),
   nameServers: withDefault(integer(1, 9), 1),
   port: withDefault(integer(0, 65_535), 0),
   delayLevelsMs: withDefault(delays, DELAY_LEVELS_MS),
   autoCreateTopicEnable: withDefault(boolean, true),
   autoCreateSubscriptionGroup: withDefault(boolean, true),
   enablePropertyFilter: withDefault(boolean, true),
-  slaveReadEnable: withDefault(boolean, true),
+  slaveReadEnable: optional(boolean),
   maxMessagesPerPull: withDefault(integer(1), 32),
   lockTtlMs: withDefault(duration(), 60_000),
   retentionMs: withDefault(integer(1), 72 * 3_600_000),
@@ -101,11 +115,15 @@ export type Settings = Resolved<typeof rules>;
 const NEEDS_REAL_BROKER = 'The mock models neither ACL nor TLS: test those against a real broker.';
 
 export function readSettings(options: unknown): Settings {
-  return readOptions('MockCluster', options, rules, {
+  const settings = readOptions('MockCluster', options, rules, {
     acl: NEEDS_REAL_BROKER,
     credentials: NEEDS_REAL_BROKER,
     tls: NEEDS_REAL_BROKER,
     host: 'It listens on 127.0.0.1 only.',
     messageDelayLevel: 'Write delayLevelsMs: [1000, 5000].',
   });
+  if (settings.failover && settings.slaves) {
+    throw new InvalidArgumentError('Choose slaves or failover: with failover, each broker has its slaves already.');
+  }
+  return { ...settings, slaveReadEnable: settings.slaveReadEnable ?? !settings.failover };
 }

@@ -72,9 +72,16 @@ export class BrokerSet {
       if (master === old) await election.requestSwitch(old, successor);
       return master !== old && master;
     };
-    const master = await until(switched, `${successor.name} to become the master`, ELECTION_TIMEOUT_MS);
-    await this.register(this.members.filter(({ server }) => server.responsive));
-    return master;
+    return until(switched, `${successor.name} to become the master`, ELECTION_TIMEOUT_MS);
+  }
+
+  /** Stops a member. A master first waits for its slaves to catch up, or none of them could be elected. */
+  async stop(member: Member, signal: NodeJS.Signals): Promise<void> {
+    const canAsk = this.#election && member.server.responsive && this.#nameServer.server.responsive;
+    if (canAsk && (await listedAddresses(this.#nameServer, this.brokerName))[0] === member.address) {
+      await this.register(this.members.filter(({ server }) => server.responsive));
+    }
+    await member.server.stop(signal);
   }
 
   /** Makes the slaves copy their master's topics, groups and offsets now. */

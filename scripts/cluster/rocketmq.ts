@@ -158,10 +158,11 @@ async function boot(
   const election = options.failover && { controller, dledger: dledgerElection }[options.failover];
   const nameServerSettings = { listenPort: namesrvPort, bindAddress: HOST, ...election?.nameServerSettings };
   await writeProperties(path.join(folder, 'namesrv.conf'), nameServerSettings);
-  const nameServer = javaServer('namesrv', election === controller ? 'ControllerManager boot success' : 'boot success', [
-    ...[...quick, '-cp', classPath],
-    ...['org.apache.rocketmq.namesrv.NamesrvStartup', '-c', 'namesrv.conf'],
-  ]);
+  const nameServer = javaServer(
+    'namesrv',
+    election === controller ? 'ControllerManager boot success' : 'boot success',
+    [...[...quick, '-cp', classPath], ...['org.apache.rocketmq.namesrv.NamesrvStartup', '-c', 'namesrv.conf']],
+  );
 
   const sets: BrokerSet[] = [];
   const replicas = election?.replicas ?? (options.slave ? 2 : 1);
@@ -233,7 +234,7 @@ async function boot(
     credentials,
     certificates,
     folder,
-    stopBroker: async (name, signal = 'SIGTERM') => member(name).server.stop(signal),
+    stopBroker: async (name, signal = 'SIGTERM') => setOf(member(name).brokerName).stop(member(name), signal),
     async startBroker(name) {
       await member(name).server.start();
       if (nameServer.running) await setOf(member(name).brokerName).register([member(name)]);

@@ -41,8 +41,9 @@ export function release(): Release {
   return realRelease() ?? releaseRule(process.env.MOCK_VERSION ?? '5', 'MOCK_VERSION');
 }
 
-export async function startMock({ brokers = 1, slave = false, mock: options }: OwnClusterOptions): Promise<Backend> {
-  const defaults = { version: release(), brokers, slaves: slave, delayLevelsMs: Array<number>(18).fill(MOCK_DELAY_MS) };
+export async function startMock({ brokers, slave, failover, mock: options }: OwnClusterOptions): Promise<Backend> {
+  const delayLevelsMs = Array<number>(18).fill(MOCK_DELAY_MS);
+  const defaults = { version: release(), brokers, slaves: slave, failover, delayLevelsMs };
   const mock = await MockCluster.start({ ...defaults, ...options });
   return { version: releaseRule(options?.version ?? release(), 'version'), namesrvAddr: mock.namesrvAddr, mock };
 }

@@ -53,12 +53,14 @@ export class ScenarioCluster extends RawCluster {
 
   async open(backend: Backend): Promise<this> {
     this.#backend = backend;
-    await this.connect(backend.namesrvAddr, backend.real?.brokers);
+    await this.connect(backend.namesrvAddr, backend.mock?.brokerServers ?? backend.real?.brokers);
     return this;
   }
 
   async masterOf(brokerName: string): Promise<string> {
-    return (await this.real?.masterOf(brokerName)) ?? brokerName;
+    const { mock } = this;
+    if (this.addresses.has(brokerName)) return brokerName;
+    return this.real?.masterOf(brokerName) ?? until(() => mock?.masterOf(brokerName), `${brokerName} to have a master`);
   }
 
   protected async copyToSlaves(brokerName: string): Promise<void> {
@@ -193,22 +195,19 @@ export class OwnCluster extends ScenarioCluster {
 
   /** With `failover`: a planned switch. Gives the new master's name, once the routes show it. */
   async switchMaster(brokerName: string): Promise<string> {
-    return this.#servers.switchMaster(brokerName);
+    return this.mock?.switchMaster(brokerName) ?? (this.real as RealCluster).switchMaster(brokerName);
   }
 
   /** SIGSTOP. The server's connections stay open and new ones are accepted, but it reads nothing until it is thawed. */
   freezeServer(server: string): void {
-    this.#servers.freeze(server);
+    this.mock?.freezeServer(server);
+    this.real?.freeze(server);
   }
 
   /** SIGCONT. */
   thawServer(server: string): void {
-    this.#servers.thaw(server);
-  }
-
-  get #servers(): RealCluster {
-    if (!this.real) throw new Error('The mock cannot do this yet.');
-    return this.real;
+    this.mock?.thawServer(server);
+    this.real?.thaw(server);
   }
 
   async #signal(server: string, signal: NodeJS.Signals): Promise<void> {

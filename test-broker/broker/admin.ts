@@ -114,6 +114,7 @@ export const runningInfo: RequestHandler = async (broker, request) => {
   const { members } = onlineGroup(broker, consumerGroup, ResponseCode.SYSTEM_ERROR);
   const [peer] = [...members].find(([, member]) => member.clientId === clientId) ?? [];
   if (!peer) throw failure(`${quote(clientId)} is not a member of ${quote(consumerGroup)}.`);
+  if (peer.socket.destroyed) throw failure(`The connection to ${quote(clientId)} is closed.`);
   return (await broker.ask(peer, request)) ?? { code: CONSUME_MSG_TIMEOUT, remark: 'The member did not answer.' };
 };
 

@@ -5,6 +5,7 @@ import { AUTO_CREATE_TOPIC, MAX_GROUP_LENGTH, NAME_PATTERN, TRACE_TOPIC } from '
 import { type Command, Flag, HeaderEncoding, type Payload, presentFields } from '../../packages/remoting/command';
 import { quote } from '../../packages/remoting/errors';
 import type { Clock } from '../clock';
+import { Freezer } from '../freezer';
 import { PROTOCOL_VERSIONS, type Settings } from '../options';
 import { FrameServer } from '../wire/frame-server';
 import type { Interceptors } from '../wire/interceptors';
@@ -42,7 +43,8 @@ export interface BrokerContext {
 /** The state of one master or slave. The request handlers beside this file act on it. */
 export class Broker {
   readonly brokerName: string;
-  readonly id: number;
+  /** Its id in routes, which changes in a failover. */
+  id: number = MASTER_ID;
   readonly settings: Settings;
   readonly clock: Clock;
   readonly server: FrameServer;
@@ -54,13 +56,19 @@ export class Broker {
   readonly members = new MemberTable((group) => this.#announce(group));
   /** Cancels each pull that is being held. */
   readonly heldPulls = new Set<() => void>();
-  /** Whether name servers list it. */
+  readonly freezer = new Freezer();
   running = false;
+  /** Whether name servers list it. */
+  listed = false;
 
   /** With a `master`, it is that one's slave, and shares its messages, topics and groups. */
-  constructor(brokerName: string, { settings, clock, interceptors, handle }: BrokerContext, master?: Broker) {
+  constructor(
+    brokerName: string,
+    name: string,
+    { settings, clock, interceptors, handle }: BrokerContext,
+    master?: Broker,
+  ) {
     this.brokerName = brokerName;
-    this.id = master ? 1 : MASTER_ID;
     this.settings = settings;
     this.clock = clock;
     this.store = master?.store ?? new MessageStore(clock, settings.firstCommitLogOffset);
@@ -69,12 +77,12 @@ export class Broker {
     this.offsets = new OffsetTable(clock);
     this.locks = new LockTable(settings.lockTtlMs);
     this.server = new FrameServer({
-      name: master ? `${brokerName}-slave` : brokerName,
+      name,
       version: PROTOCOL_VERSIONS[settings.version],
       port: 0,
       interceptors,
-      handle: (request, peer) => handle(this, request, peer),
-      onClose: (peer) => this.members.remove(peer),
+      handle: this.freezer.guard((request, peer) => handle(this, request, peer)),
+      onClose: (peer) => this.freezer.onClose(() => this.members.remove(peer)),
     });
     this.ensureTopic(TRACE_TOPIC, 1);
     if (settings.autoCreateTopicEnable) this.ensureTopic(AUTO_CREATE_TOPIC, 8, READ_WRITE | Permission.INHERIT);
@@ -82,6 +90,10 @@ export class Broker {
 
   get isMaster(): boolean {
     return this.id === MASTER_ID;
+  }
+
+  get responsive(): boolean {
+    return this.running && !this.freezer.frozen;
   }
 
   get isV5(): boolean {
@@ -146,9 +158,11 @@ export class Broker {
     for (const peer of group.members.keys()) void this.ask(peer, request, Flag.ONE_WAY);
   }
 
-  /** Forgets what a real broker keeps only in memory. Members go with their connections. */
+  /** Forgets what a real broker keeps only in memory. */
   halt({ loseRecentCommits }: { loseRecentCommits: boolean }): void {
     this.running = false;
+    this.freezer.thaw(false);
+    this.members.clear();
     for (const cancel of this.heldPulls) cancel();
     this.locks.clear();
     this.offsets.shutDown({ loseRecent: loseRecentCommits });

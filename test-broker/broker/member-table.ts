@@ -7,7 +7,7 @@ const HEARTBEAT_TTL_MS = 120_000;
 interface Member {
   readonly clientId: string;
   readonly version: number;
-  readonly heardAt: number;
+  heardAt: number;
 }
 
 /** A consumer group as one broker sees it. A member is a connection. */
@@ -63,10 +63,25 @@ export class MemberTable {
     }
   }
 
-  /** Closes the connections of members that have stopped heartbeating. Skipped time does not count. */
+  /** Takes out the members that have stopped heartbeating, and closes their connections. */
   expire(): void {
     for (const { members } of this.#groups.values()) {
-      for (const [peer, { heardAt }] of members) if (now() - heardAt > HEARTBEAT_TTL_MS) peer.socket.destroy();
+      for (const [peer, { heardAt }] of members) {
+        if (now() - heardAt <= HEARTBEAT_TTL_MS) continue;
+        peer.socket.destroy();
+        this.remove(peer);
+      }
     }
+  }
+
+  /** Skipped time ages only members whose connection has closed: the others would have sent heartbeats. */
+  skip(ms: number): void {
+    for (const { members } of this.#groups.values()) {
+      for (const [peer, member] of members) if (peer.socket.destroyed) member.heardAt -= ms;
+    }
+  }
+
+  clear(): void {
+    for (const { members } of this.#groups.values()) members.clear();
   }
 }

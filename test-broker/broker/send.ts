@@ -34,9 +34,13 @@ export function checkTopicName(broker: Broker, topic: string): void {
 
 const REGION = { [Property.REGION]: 'DefaultRegion', [Property.TRACE_ON]: 'true' };
 
+function checkTakesSends({ isV5, isMaster }: Broker): void {
+  if (isV5 && !isMaster) throw new Refusal(ResponseCode.SYSTEM_BUSY, 'A slave takes no sends.');
+}
+
 /** Serves all three forms of a send. */
 export const send: RequestHandler = async (broker, request, peer) => {
-  if (broker.isV5 && !broker.isMaster) throw new Refusal(ResponseCode.SYSTEM_BUSY, 'A slave takes no sends.');
+  checkTakesSends(broker);
   try {
     const fields = readFields(Requests.send.fields, expandFields(request));
     const ext = { ...store(broker, fields, request, peer.address), ...REGION };
@@ -129,6 +133,7 @@ function deadLetterQueue(broker: Broker, group: string): { topic: string; queueI
 
 /** Copies a stored message to its group's retry topic, or to the dead letters. */
 export const sendBack: RequestHandler = (broker, request) => {
+  checkTakesSends(broker);
   const fields = readFields(Requests.sendBack.fields, request.ext);
   const { group, delayLevel } = fields;
   const { retryQueueNums } = broker.group(group);
