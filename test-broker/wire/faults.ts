@@ -1,6 +1,7 @@
-import { oneOf } from '../../packages/remoting/options';
+import { integer, oneOf } from '../../packages/remoting/options';
 import type { FrameServer } from './frame-server';
 import { type InterceptHandler, type Interception, Interceptors, type RequestMatcher } from './interceptors';
+import { SlowLink } from './slow-link';
 
 /** Controls over the traffic between clients and servers. Where a `server` may be named, the default is all of them. */
 export abstract class Faults {
@@ -41,6 +42,16 @@ export abstract class Faults {
     this.silenceConnections(server);
   }
 
+  /**
+   * Puts a slow link in front of the servers, until `heal`. All their connections share it, and each direction carries
+   * `bytesPerSecond`: 1_000_000 is 8 Mbit/s.
+   */
+  limitBandwidth(bytesPerSecond: number, server?: string): void {
+    const rate = integer(1000)(bytesPerSecond, 'bytesPerSecond');
+    const bandwidth = { up: new SlowLink(rate), down: new SlowLink(rate) };
+    for (const target of this.select(server)) target.limit(bandwidth);
+  }
+
   /** Closes the open connections and refuses new ones, until `heal`. Routes and broker state stay as they are. */
   async refuseConnections(server?: string): Promise<void> {
     const targets = this.select(server).filter(({ listening }) => listening);
@@ -48,12 +59,13 @@ export abstract class Faults {
     await Promise.all(targets.map((target) => target.close()));
   }
 
-  /** Ends silence and refusal. With no server named, it also removes every interceptor. */
+  /** Ends silence, refusal and a bandwidth limit. With no server named, it also removes every interceptor. */
   async heal(server?: string): Promise<void> {
     if (server === undefined) this.interceptors.clear();
     for (const target of this.select(server)) {
       target.silent = false;
       for (const peer of target.peers) peer.silent = false;
+      target.limit(undefined);
       if (this.#refusing.delete(target)) await target.listen();
     }
   }

@@ -5,6 +5,7 @@ import { messageOf, RocketMQError } from '../../packages/remoting/errors';
 import { platform } from '../../packages/remoting/platform';
 import type { Interceptors } from './interceptors';
 import { type Answer, type Handler, Peer } from './peer';
+import type { Bandwidth } from './slow-link';
 
 const LOOPBACK = '127.0.0.1';
 
@@ -28,6 +29,7 @@ export class FrameServer {
   silent = false;
   readonly #options: FrameServerOptions;
   #port: number;
+  #bandwidth: Bandwidth | undefined;
   #listener: Server | undefined;
 
   constructor(options: FrameServerOptions) {
@@ -66,6 +68,12 @@ export class FrameServer {
     if (listener?.listening) await once(listener.close(), 'close');
   }
 
+  /** Puts open and new connections behind a slow link, or with undefined takes it away. */
+  limit(bandwidth: Bandwidth | undefined): void {
+    this.#bandwidth = bandwidth;
+    for (const peer of this.peers) peer.limit(bandwidth);
+  }
+
   cut(): void {
     for (const peer of this.peers) {
       peer.socket.destroy();
@@ -86,6 +94,7 @@ export class FrameServer {
       interceptors.run(request, place, () => handle(request, from)),
     );
     peer.silent = this.silent;
+    peer.limit(this.#bandwidth);
     this.peers.add(peer);
     socket.on('close', () => this.#forget(peer));
     onOpen?.(peer);

@@ -11,6 +11,10 @@ import {
 import { messageOf } from '../../packages/remoting/errors';
 import { FrameReader } from '../../packages/remoting/frame-reader';
 import { clearTimeout, setTimeout } from '../../packages/remoting/timers';
+import { type Bandwidth, Flow } from './slow-link';
+
+/** The most that waits to be read, and on 5.x also to be written, before the socket is no longer read. */
+const BACKED_UP_BYTES = 64 * 1024;
 
 /** What a request comes to. Nothing is sent for undefined. A reply that is passed on keeps its sender's version. */
 export type Answer = (Payload & { readonly version?: number }) | undefined;
@@ -37,7 +41,10 @@ export class Peer {
   readonly #version: number;
   readonly #handler: Handler;
   readonly #waiting = new Map<number, (reply?: Command) => void>();
+  readonly #incoming: Flow;
+  readonly #outgoing: Flow;
   #opaque = 0;
+  #paused = false;
 
   constructor(socket: Socket, version: number, handler: Handler) {
     this.socket = socket;
@@ -45,18 +52,34 @@ export class Peer {
     this.#version = version;
     this.#handler = handler;
     const reader = new FrameReader((command) => this.#receive(command));
-    socket.setNoDelay(true);
-    socket.on('data', (chunk) => {
+    this.#incoming = new Flow((bytes) => {
       try {
-        reader.push(chunk);
+        reader.push(bytes);
       } catch {
         socket.destroy();
       }
+      this.#pushBack();
+    });
+    this.#outgoing = new Flow((bytes) => {
+      if (!this.silent && socket.writable) socket.write(bytes);
+      this.#pushBack();
+    });
+    socket.setNoDelay(true);
+    socket.on('data', (chunk) => {
+      this.#incoming.push(chunk);
+      this.#pushBack();
     });
     socket.on('error', () => socket.destroy());
     socket.on('close', () => {
       for (const settle of this.#waiting.values()) settle();
+      this.limit(undefined);
     });
+  }
+
+  /** Makes this connection's bytes pass through a slow link, or with undefined at full speed. */
+  limit(bandwidth: Bandwidth | undefined): void {
+    this.#incoming.use(bandwidth?.up);
+    this.#outgoing.use(bandwidth?.down);
   }
 
   /** Sends a request. Gives undefined if it is one-way, or if the connection or `timeoutMs` ends before the reply. */
@@ -97,7 +120,17 @@ export class Peer {
   }
 
   #write(frame: Buffer): void {
-    if (!this.silent && this.socket.writable) this.socket.write(frame);
+    if (!this.silent && this.socket.writable) this.#outgoing.push(frame);
+  }
+
+  /** A real 5.x server stops reading a connection while its replies are backed up. */
+  #pushBack(): void {
+    const unwritten = this.#version >= VERSION_5 ? this.#outgoing.waitingBytes : 0;
+    const paused = Math.max(this.#incoming.waitingBytes, unwritten) > BACKED_UP_BYTES;
+    if (paused === this.#paused) return;
+    this.#paused = paused;
+    if (paused) this.socket.pause();
+    else this.socket.resume();
   }
 }
 
