@@ -11,6 +11,9 @@ import type { ClientConfig, OutgoingRequest } from './client-options';
 import { AccessDeniedError, BrokerError } from './errors';
 import { ProxyPulls } from './proxy-pulls';
 
+/** With no body this request does nothing, and any answer shows that the server is there. */
+const PROBE = { code: RequestCode.CHECK_CLIENT_CONFIG };
+
 /** ACL 2.0 and topic permissions answer NO_PERMISSION; ACL 1.0 answers with an exception's text. */
 function isDenial({ code, remark = '' }: Command): boolean {
   return code === ResponseCode.NO_PERMISSION || (code === ResponseCode.SYSTEM_ERROR && remark.includes('AclException'));
@@ -22,17 +25,47 @@ function isFromProxy({ code }: OutgoingRequest, reply: Command): boolean {
   return telling && reply.ext[Property.TRACE_ON] !== undefined;
 }
 
+/** A broker with `rejectPullConsumerEnable` serves lite pull only on the connection that has carried the heartbeat. */
+function wantsPullsWithHeartbeats({ code, remark = '' }: Command): boolean {
+  return code === ResponseCode.SUBSCRIPTION_NOT_EXIST && remark.includes('pull consumer is rejected');
+}
+
+function carriesMessages({ code }: OutgoingRequest): boolean {
+  return code === RequestCode.SEND_MESSAGE_V2 || code === RequestCode.SEND_BATCH_MESSAGE;
+}
+
 /** Sends requests with what every one of them carries: common fields, the user's hook and the signature. */
 export class Transport {
   readonly remoting: RemotingClient;
   readonly #config: ClientConfig;
   readonly #signer: Signer | undefined;
+  /**
+   * Pulls have a connection of their own to each broker. One reply can fill a slow link for many seconds, and a 5.x
+   * broker reads nothing from that connection meanwhile, so locks, commits and heartbeats must not share it.
+   */
+  readonly #pulls: RemotingClient;
+  /** The addresses at which that is not allowed. */
+  readonly #sharedPulls = new Set<string>();
   /** By address. */
   readonly #proxies = new Map<string, ProxyPulls>();
   #closed = false;
 
   constructor(config: ClientConfig, handlers: Omit<RemotingClientOptions, 'tls'>) {
-    this.remoting = new RemotingClient({ tls: config.tls, ...handlers });
+    // Whatever has ended one of a broker's two connections has probably ended the other, which may not have noticed.
+    this.#pulls = new RemotingClient({
+      ...handlers,
+      tls: config.tls,
+      onDisconnect: (address) => this.#checkMain(address),
+    });
+    this.remoting = new RemotingClient({
+      ...handlers,
+      tls: config.tls,
+      probe: PROBE,
+      onDisconnect: (address, error) => {
+        this.#pulls.dropIfQuiet(address, error);
+        handlers.onDisconnect?.(address, error);
+      },
+    });
     this.#config = config;
     this.#signer = config.credentials && new Signer(config.credentials);
   }
@@ -48,10 +81,11 @@ export class Transport {
     const hooking = this.#decorate(address, request);
     if (hooking) await hooking;
     const { wire, credentials } = this.#sign(request);
-    let reply = await this.#via(address, request).request(wire, timeoutMs);
+    let reply = await this.#via(address, request).request(wire, timeoutMs, carriesMessages(request));
     if (isDenial(reply) && (await this.#signer?.hasNewerThan(credentials))) {
-      reply = await this.#via(address, request).request(this.#sign(request).wire, timeoutMs);
+      reply = await this.#via(address, request).request(this.#sign(request).wire, timeoutMs, carriesMessages(request));
     }
+    if (wantsPullsWithHeartbeats(reply)) this.#sharedPulls.add(address);
     if (isFromProxy(request, reply) && !this.#proxies.has(address) && !this.#closed) {
       this.#proxies.set(address, new ProxyPulls(address, this.#config.tls));
     }
@@ -63,7 +97,7 @@ export class Transport {
   async oneWay(address: string, request: OutgoingRequest): Promise<void> {
     await this.#signer?.prepare();
     await this.#decorate(address, request);
-    await this.remoting.to(address).oneWay(this.#sign(request).wire);
+    await this.remoting.to(address).oneWay(this.#sign(request).wire, carriesMessages(request));
   }
 
   /** The error for a reply that is not a success. `subject` names the topic and group concerned. */
@@ -86,11 +120,19 @@ export class Transport {
   close(): void {
     this.#closed = true;
     this.remoting.close();
+    this.#pulls.close();
     for (const proxy of this.#proxies.values()) proxy.close();
   }
 
+  /** A connection that is silent or refused closes by this request, and is then known to be failing. */
+  #checkMain(address: string): void {
+    if (this.#closed || this.remoting.isFailing(address)) return;
+    this.request(address, { ...PROBE, ext: {} }).catch(() => undefined);
+  }
+
   #via(address: string, { code }: OutgoingRequest): Connection | ProxyPulls {
-    return (code === RequestCode.PULL_MESSAGE ? this.#proxies.get(address) : undefined) ?? this.remoting.to(address);
+    if (code !== RequestCode.PULL_MESSAGE || this.#sharedPulls.has(address)) return this.remoting.to(address);
+    return this.#proxies.get(address) ?? this.#pulls.to(address);
   }
 
   #decorate(address: string, request: OutgoingRequest): Promise<void> | undefined {

@@ -3,22 +3,20 @@ import type { Socket } from 'node:net';
 import { clearTimeout, setImmediate, setTimeout } from './timers';
 import type { ConnectionOptions as TlsOptions } from 'node:tls';
 import { type Command, encodeFrame, Flag, HeaderEncoding, type Payload } from './command';
+import { downloadDeadline, MIN_SILENCE_MS, type TimedRequest, uploadDeadline } from './deadline';
 import { dial, explainFailure, foreignProtocol } from './dial';
-import { ConnectionError, messageOf, ProtocolError, quote, type RocketMQError, TimeoutError } from './errors';
+import { ConnectionError, messageOf, ProtocolError, quote, RocketMQError, TimeoutError } from './errors';
 import { FrameReader } from './frame-reader';
+import { Outbox } from './outbox';
 import { now } from './time';
 
 /** 5.0.0: new enough for every broker feature used here, and below the version that is sent GO_AWAY. */
 const CLIENT_VERSION = 413;
 const CONNECT_TIMEOUT_MS = 3000;
-/** Requests that go unanswered for less than this say nothing about the connection. */
-const MIN_SILENCE_MS = 2500;
 /** A timer this late shows that the event loop was blocked, so the server has not had its time. */
 const STALL_MS = 100;
 /** The most that a request is given, once, to make up for a blocked event loop. */
 const GRACE_MS = 1000;
-/** Frames are gathered into one write until the end of the tick, or until there are this many bytes. */
-const FLUSH_BYTES = 64 * 1024;
 
 export interface ConnectionOptions {
   readonly address: string;
@@ -29,14 +27,15 @@ export interface ConnectionOptions {
   readonly onRequest: (request: Command) => Promise<Payload | undefined>;
   /** Called at the first reply: an accepted socket alone does not show that a server is there. */
   readonly onAnswered: () => void;
+  /** Requests are overdue behind a large one. That may be a slow link, or a server that has stopped. */
+  readonly onSlowUpload: () => void;
   readonly onClose: (error: RocketMQError) => void;
 }
 
-interface Pending {
+interface Pending extends TimedRequest {
   readonly code: number;
-  readonly timeoutMs: number;
-  sentAt: number;
-  dueAt: number;
+  /** When its time ends, if it has been given more than `timeoutMs`. */
+  extendedUntil: number;
   graced: boolean;
   resolve: (reply: Command) => void;
   reject: (error: RocketMQError) => void;
@@ -49,19 +48,17 @@ export class Connection {
   readonly #options: ConnectionOptions;
   readonly #pending = new Map<number, Pending>();
   readonly #reader = new FrameReader((command) => this.#receive(command));
+  readonly #outbox = new Outbox();
   #socket: Socket | undefined;
   #state: 'dialling' | 'open' | 'closed' = 'dialling';
   #answered = false;
   #retired = false;
   #opaque = 0;
   #heardAt = 0;
+  /** When a read last ended in the middle of a frame. */
+  #busyAt = -Infinity;
   /** When the first request was sent that has timed out with nothing heard since. */
   #silentSince = Infinity;
-  #outbox: Buffer[] = [];
-  /** The requests in the outbox. */
-  #unsent: Pending[] = [];
-  #outboxBytes = 0;
-  #onWritten: { resolve: () => void; reject: (error: RocketMQError) => void }[] = [];
   #dialTimer: NodeJS.Timeout | undefined;
   /** One timer, set for the earliest deadline, serves every request. */
   #deadlineTimer: NodeJS.Timeout | undefined;
@@ -73,25 +70,47 @@ export class Connection {
     else nextTick(() => this.#dial());
   }
 
-  /** Resolves with the reply, whatever its code. */
-  request(payload: Payload, timeoutMs: number): Promise<Command> {
+  /** Whether no byte has come in for a while. */
+  get quiet(): boolean {
+    return now() - this.#heardAt >= MIN_SILENCE_MS;
+  }
+
+  /**
+   * Resolves with the reply, whatever its code. A request that has timed out before it was written is never sent.
+   * @param timeoutMs the server's time to answer. The time that bytes take on a slow link is added to it.
+   * @param isBulk lets other requests go first while the socket is backed up
+   */
+  request(payload: Payload, timeoutMs: number, isBulk = false): Promise<Command> {
     return new Promise((resolve, reject) => {
       const opaque = this.#nextOpaque();
-      this.#send(payload, opaque, 0);
       const sentAt = now();
-      const dueAt = sentAt + timeoutMs;
-      const pending = { code: payload.code, timeoutMs, sentAt, dueAt, graced: false, resolve, reject };
+      const pending: Pending = {
+        frame: encode(payload, opaque, 0),
+        sentAt,
+        end: Infinity,
+        bytesAhead: Infinity,
+        onWritten: undefined,
+        code: payload.code,
+        timeoutMs,
+        extendedUntil: 0,
+        writtenWhenOverdue: undefined,
+        graced: false,
+        resolve,
+        reject,
+      };
       this.#pending.set(opaque, pending);
-      if (this.#outbox.length > 0) this.#unsent.push(pending);
-      this.#watch(dueAt);
+      this.#outbox.add(pending, isBulk);
+      this.#watch(sentAt + timeoutMs);
     });
   }
 
   /** Sends a request that gets no reply. Resolves once the operating system has taken it. */
-  oneWay(payload: Payload): Promise<void> {
+  oneWay(payload: Payload, isBulk = false): Promise<void> {
     return new Promise((resolve, reject) => {
-      this.#onWritten.push({ resolve, reject });
-      this.#send(payload, this.#nextOpaque(), Flag.ONE_WAY);
+      this.#sendUnanswered(encode(payload, this.#nextOpaque(), Flag.ONE_WAY), isBulk, (cause) => {
+        if (!cause) resolve();
+        else reject(cause instanceof RocketMQError ? cause : explainFailure(this.#options.address, false, true, cause));
+      });
     });
   }
 
@@ -109,11 +128,9 @@ export class Connection {
     clearTimeout(this.#deadlineTimer);
     this.#socket?.destroy();
     this.#options.onClose(error);
-    for (const { reject } of [...this.#pending.values(), ...this.#onWritten]) reject(error);
+    for (const { reject } of this.#pending.values()) reject(error);
     this.#pending.clear();
-    this.#outbox = [];
-    this.#unsent = [];
-    this.#onWritten = [];
+    this.#outbox.close(error);
   }
 
   #nextOpaque(): number {
@@ -131,7 +148,7 @@ export class Connection {
     const onReady = (): void => {
       clearTimeout(this.#dialTimer);
       this.#state = 'open';
-      this.#flush();
+      if (this.#socket) this.#outbox.open(this.#socket);
     };
     try {
       this.#socket = dial({ address, tls, onReady, onBytes: (chunk, size) => this.#read(chunk, size) })
@@ -158,6 +175,7 @@ export class Connection {
     }
     try {
       this.#reader.push(chunk, size);
+      if (this.#reader.midFrame) this.#busyAt = this.#heardAt;
     } catch (cause) {
       const advice = this.#answered ? '' : ' Check that it is a RocketMQ remoting port.';
       const message = `${quote(server)} sent a bad frame, so the connection was closed. ${messageOf(cause)}${advice}`;
@@ -175,6 +193,7 @@ export class Connection {
     }
     const pending = this.#pending.get(command.opaque);
     if (!pending) return;
+    this.#outbox.confirm(pending.end, this.#heardAt);
     pending.resolve(command);
     // A busy Map's outgrown tables linger until a full collection, and through these would keep every reply alive.
     pending.resolve = pending.reject = ignore;
@@ -190,39 +209,15 @@ export class Connection {
     const reply = await this.#options.onRequest(request);
     if (!reply || request.flag & Flag.ONE_WAY || this.#state === 'closed') return;
     try {
-      this.#send(reply, request.opaque, Flag.RESPONSE);
+      this.#sendUnanswered(encode(reply, request.opaque, Flag.RESPONSE), false);
     } catch (error) {
-      this.#send({ code: 1, remark: messageOf(error) }, request.opaque, Flag.RESPONSE);
+      this.#sendUnanswered(encode({ code: 1, remark: messageOf(error) }, request.opaque, Flag.RESPONSE), false);
     }
   }
 
-  #send(payload: Payload, opaque: number, flag: number): void {
-    const frame = encodeFrame(payload, { encoding: HeaderEncoding.ROCKETMQ, version: CLIENT_VERSION, opaque, flag });
-    this.#outboxBytes += frame.length;
-    if (this.#outbox.push(frame) === 1) nextTick(this.#flush);
-    if (this.#outboxBytes >= FLUSH_BYTES) this.#flush();
+  #sendUnanswered(frame: Buffer, isBulk: boolean, onWritten?: (error?: Error | null) => void): void {
+    this.#outbox.add({ frame, sentAt: 0, end: Infinity, bytesAhead: Infinity, onWritten }, isBulk);
   }
-
-  readonly #flush = (): void => {
-    const [first] = this.#outbox;
-    if (this.#state !== 'open' || !first) return;
-    const bytes = this.#outbox.length === 1 ? first : Buffer.concat(this.#outbox, this.#outboxBytes);
-    this.#outbox = [];
-    this.#outboxBytes = 0;
-    // A request's time runs from here: the code that made it may have kept the thread for long since.
-    const sentAt = now();
-    for (const pending of this.#unsent) pending.dueAt = (pending.sentAt = sentAt) + pending.timeoutMs;
-    this.#unsent = [];
-    if (this.#onWritten.length === 0) return void this.#socket?.write(bytes);
-    const waiting = this.#onWritten.splice(0);
-    this.#socket?.write(bytes, (cause) => {
-      const error = cause && explainFailure(this.#options.address, false, true, cause);
-      for (const { resolve, reject } of waiting) {
-        if (error) reject(error);
-        else resolve();
-      }
-    });
-  };
 
   #watch(deadline: number): void {
     if (deadline >= this.#earliestDeadline) return;
@@ -239,16 +234,16 @@ export class Connection {
     let earliest = Infinity;
     let silent = false;
     for (const [opaque, pending] of this.#pending) {
-      if (!pending.graced && dueBy - pending.dueAt > STALL_MS) {
-        pending.graced = true;
-        pending.dueAt = now() + Math.min(GRACE_MS, pending.timeoutMs);
-      }
-      const { code, sentAt, dueAt, timeoutMs, reject } = pending;
+      const { code, sentAt, timeoutMs, reject } = pending;
+      let dueAt = Math.max(sentAt + timeoutMs, pending.extendedUntil);
+      if (dueAt <= dueBy) dueAt = pending.extendedUntil = this.#extend(pending, dueAt, dueBy);
       if (dueAt > dueBy) {
         earliest = Math.min(earliest, dueAt);
         continue;
       }
-      if (this.#heardAt < sentAt) this.#silentSince = Math.min(this.#silentSince, sentAt);
+      pending.frame = undefined;
+      if (this.#reader.midFrame) this.#silentSince = this.#heardAt;
+      else if (this.#heardAt < sentAt) this.#silentSince = Math.min(this.#silentSince, sentAt);
       silent = dueBy - this.#silentSince >= MIN_SILENCE_MS;
       const advice = this.#answered ? '' : ' Check that it is up, reachable and a RocketMQ remoting port.';
       reject(new TimeoutError(`${server} did not answer request ${code} within ${timeoutMs} ms.${advice}`));
@@ -258,4 +253,23 @@ export class Connection {
     if (silent) this.close(new ConnectionError(`The connection to ${server} went silent and was dropped.`));
     if (this.#state !== 'closed') this.#watch(earliest);
   }
+
+  /** The new deadline of a request that was due at `dueAt`. If that is not after `at`, the request has timed out. */
+  #extend(pending: Pending, dueAt: number, at: number): number {
+    if (!pending.graced && at - dueAt > STALL_MS) {
+      pending.graced = true;
+      return now() + Math.min(GRACE_MS, pending.timeoutMs);
+    }
+    if (this.#state !== 'open') return 0;
+    const uploadedBy = uploadDeadline(pending, this.#outbox, at);
+    if (uploadedBy <= at) {
+      return downloadDeadline(pending, this.#outbox, { busyAt: this.#busyAt, midFrame: this.#reader.midFrame }, at);
+    }
+    if (this.#outbox.largestUnconfirmed > 0 && this.quiet) this.#options.onSlowUpload();
+    return uploadedBy;
+  }
+}
+
+function encode(payload: Payload, opaque: number, flag: number): Buffer {
+  return encodeFrame(payload, { encoding: HeaderEncoding.ROCKETMQ, version: CLIENT_VERSION, opaque, flag });
 }

@@ -17,6 +17,11 @@ export class FrameReader {
     this.#onCommand = onCommand;
   }
 
+  /** Whether a frame has begun to arrive and is not complete. */
+  get midFrame(): boolean {
+    return this.#frame !== undefined;
+  }
+
   /** Takes the first `size` bytes of `chunk`. Throws on a malformed or oversized frame; the stream is then unusable. */
   push(chunk: Buffer, size = chunk.length): void {
     for (let at = 0; at < size;) {

@@ -1,5 +1,6 @@
 import { until } from '../../scripts/scenario';
 import { Flag, MAX_FRAME_BYTES } from './command';
+import { Connection } from './connection';
 import { RemotingClient } from './remoting-client';
 import { frameOf, serveFrames } from './server.fixture';
 import { now, sleep } from './time';
@@ -77,6 +78,75 @@ test.concurrent('a connection that answers others is kept when one request times
   await user.ask(server, ECHO);
   await lost;
   expect(user.losses).toEqual([]);
+});
+
+/** Writes what it is given to a socket in order, 1,000 bytes every 10 ms. */
+function trickle() {
+  let [waiting, target] = [Buffer.alloc(0)];
+  const timer = setInterval(() => {
+    if (waiting.length > 0) target.write(waiting.subarray(0, 1000));
+    waiting = waiting.subarray(1000);
+  }, 10);
+  const reply = ({ code, opaque, ext }, socket) => {
+    target = socket;
+    const frame = frameOf({ code: 0, body: Buffer.alloc(Number(ext.bytes ?? 0)) }, opaque);
+    if (code !== IGNORE) waiting = Buffer.concat([waiting, frame]);
+  };
+  return { reply, [Symbol.dispose]: () => clearInterval(timer) };
+}
+
+test.concurrent('a reply that is still arriving does not time out, nor does one that waits behind it', async () => {
+  using link = trickle();
+  await using server = await serveFrames(link.reply);
+  using user = newClient();
+  const replies = await Promise.all([200_000, 1].map((bytes) => user.ask(server, ECHO, 1000, { bytes })));
+  expect(replies.map(({ body }) => body.length)).toEqual([200_000, 1]);
+});
+
+test.concurrent('a request that is never answered times out although the connection is never idle', async () => {
+  using link = trickle();
+  await using server = await serveFrames(link.reply);
+  using user = newClient();
+  let outcome;
+  user.ask(server, IGNORE, 500).catch((error) => (outcome = error));
+  const keepBusy = async () => {
+    for (let round = 0; round < 50 && !outcome; round++) await user.ask(server, ECHO, 500, { bytes: 20_000 });
+    return outcome?.code;
+  };
+  expect(await Promise.all([keepBusy(), keepBusy()])).toEqual(['TIMEOUT', 'TIMEOUT']);
+  expect(user.losses).toEqual([]);
+});
+
+test.concurrent('a connection that stops in the middle of a reply is dropped', async () => {
+  const half = ({ opaque }) => frameOf({ code: 0, body: Buffer.alloc(1000) }, opaque).subarray(0, 500);
+  await using server = await serveFrames((command, socket) => void socket.write(half(command)));
+  using user = newClient();
+  await expect(user.ask(server, ECHO, 1000)).rejects.toMatchObject({ code: 'TIMEOUT' });
+  expect(user.losses).toMatchObject([{ message: expect.stringContaining('went silent') }]);
+});
+
+test('a request that timed out while dialling is not sent once the connection is there', async () => {
+  await using server = await serveFrames(answer);
+  const ignore = () => undefined;
+  const connection = new Connection({ address: server.address, delayMs: 2000, onAnswered: ignore, onClose: ignore });
+  const patient = connection.request({ code: ECHO }, 20_000);
+  await expect(connection.request({ code: SLOW }, 20)).rejects.toMatchObject({ code: 'TIMEOUT' });
+  await patient;
+  await connection.request({ code: ECHO }, 20_000);
+  connection.close();
+  expect(server.received.map(({ code }) => code)).toEqual([ECHO, ECHO]);
+});
+
+test('a request goes ahead of bulk that the socket has no room for yet', async () => {
+  await using server = await serveFrames(({ code }) => ({ code }));
+  using user = newClient();
+  await user.ask(server, ECHO);
+  const body = Buffer.alloc(2_000_000);
+  const bulk = Array.from({ length: 30 }, () =>
+    user.client.to(server.address).request({ code: SLOW, body }, 20_000, true),
+  );
+  await Promise.all([...bulk, user.ask(server, ECHO)]);
+  expect(server.received.findLastIndex(({ code }) => code === ECHO)).toBeLessThan(15);
 });
 
 test('a server that keeps hanging up is dialled less and less often, and used again once it answers', async () => {

@@ -1,13 +1,17 @@
 import type { ConnectionOptions as TlsOptions } from 'node:tls';
 import type { Command, Payload } from './command';
 import { Connection } from './connection';
-import { IllegalStateError, type RocketMQError } from './errors';
+import { ConnectionError, IllegalStateError, messageOf, quote, type RocketMQError } from './errors';
 import { Backoff, now } from './time';
+
+const PROBE_TIMEOUT_MS = 3000;
 
 export interface RemotingClientOptions {
   readonly tls?: TlsOptions | undefined;
   /** Answers a request from a server. It must not reject. */
   readonly onRequest?: (request: Command) => Promise<Payload | undefined>;
+  /** A harmless request that every server answers in some way. It tells a slow upload from a server that has stopped. */
+  readonly probe?: Payload;
   /** A connection was lost or could not be made. The next request to that address dials again. */
   readonly onDisconnect?: (address: string, error: RocketMQError) => void;
 }
@@ -24,6 +28,8 @@ export class RemotingClient {
   readonly #options: RemotingClientOptions;
   readonly #servers = new Map<string, Server>();
   readonly #open = new Set<Connection>();
+  /** By the connection whose server each one is asking. */
+  readonly #probes = new Map<Connection, RemotingClient>();
   #closed = false;
 
   constructor(options: RemotingClientOptions = {}) {
@@ -52,6 +58,12 @@ export class RemotingClient {
     connection?.retire();
   }
 
+  /** Closes the connection to `address`, unless bytes are coming in on it. Its requests reject with `error`. */
+  dropIfQuiet(address: string, error: RocketMQError): void {
+    const connection = this.#servers.get(address)?.connection;
+    if (connection?.quiet) connection.close(error);
+  }
+
   close(): void {
     this.#closed = true;
     this.#servers.clear();
@@ -69,7 +81,9 @@ export class RemotingClient {
         server.redialAt = undefined;
         server.backoff.reset();
       },
+      onSlowUpload: () => void this.#probe(address, connection),
       onClose: (error) => {
+        this.#probes.get(connection)?.close();
         this.#open.delete(connection);
         if (this.#servers.get(address) !== server) return;
         server.connection = undefined;
@@ -79,5 +93,22 @@ export class RemotingClient {
     });
     this.#open.add(connection);
     return connection;
+  }
+
+  /** Closes `connection` if its server does not answer on a new connection either. */
+  async #probe(address: string, connection: Connection): Promise<void> {
+    const { tls, probe } = this.#options;
+    if (!probe || this.#probes.has(connection)) return;
+    const client = new RemotingClient({ tls });
+    this.#probes.set(connection, client);
+    try {
+      await client.to(address).request(probe, PROBE_TIMEOUT_MS);
+    } catch (cause) {
+      const message = `${quote(address)} went silent while a large request was being sent. ${messageOf(cause)}`;
+      connection.close(new ConnectionError(message, { cause }));
+    } finally {
+      this.#probes.delete(connection);
+      client.close();
+    }
   }
 }

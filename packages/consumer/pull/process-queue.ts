@@ -6,8 +6,9 @@ import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import type { RecordSource } from '../../protocol/record-set';
 import { OffsetTracker } from '../offsets/offset-tracker';
 import { Tally } from '../topic-stats';
+import type { Account } from './allowance';
 import { Batch } from './batch';
-import type { Account, Budget } from './budget';
+import type { Budget } from './budget';
 import type { QueueGate } from './queue-gate';
 
 /** What the queues of one consumer share. */

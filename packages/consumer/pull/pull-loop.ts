@@ -3,6 +3,7 @@ import type { PullResult } from '../../client/queue-api';
 import { MASTER_ID, ResponseCode } from '../../protocol/codes';
 import { messageOf, RocketMQError, TimeoutError } from '../../remoting/errors';
 import { Backoff, now } from '../../remoting/time';
+import type { Account } from './allowance';
 import type { Budget } from './budget';
 import type { ProcessQueue } from './process-queue';
 import type { PullWindow } from './pull-window';
@@ -70,6 +71,8 @@ export class PullLoop {
   readonly #options: PullLoopOptions;
   readonly #queue: ProcessQueue;
   readonly #backoff = new Backoff(50, 1000);
+  /** What its pulls in flight hold of the link. */
+  readonly #onLink: Account = { bytes: 0, onTurn: () => this.pump() };
   /** In offset order. The first one covers the cursor. */
   readonly #plan: Stretch[] = [];
   #wanted = 0;
@@ -82,8 +85,8 @@ export class PullLoop {
   #failing = false;
   #fromMaster = true;
   #brokerId: number = MASTER_ID;
-  /** What the next pull reserves. */
-  #replyBytes = USUAL_REPLY_BYTES;
+  /** What the next pull reserves, once a reply has shown what to expect. */
+  #replyBytes: number | undefined;
   /** After a broken reply, messages below this offset are pulled one by one. */
   #carefulUntil = 0;
 
@@ -127,6 +130,7 @@ export class PullLoop {
     for (const stretch of this.#plan) {
       if (stretch.state !== 'wanted') continue;
       if (!this.#launch(stretch, stretch === head)) {
+        if (this.#options.window.pace.isInLine(this.#onLink)) return false;
         // Replies parked behind the head hold the very room that it needs.
         if (stretch === head && this.#flying === 0 && this.#queue.waiting === 0 && this.#plan.length > 1) {
           this.#dropPlan();
@@ -145,11 +149,11 @@ export class PullLoop {
     stretch.from = Math.max(stretch.from, cursor);
     const hold = isHead && this.#informed && stretch.from >= (this.maxOffset ?? 0) && this.#plan.length <= 1;
     // A long poll reserves nothing, as most wait for long and bring little.
-    const bytes = hold ? 0 : this.#replyBytes;
+    const bytes = hold ? 0 : (this.#replyBytes ?? Math.max(USUAL_REPLY_BYTES, window.pace.lastReplyBytes));
     // Unfinished messages count against the share, or a queue whose messages all fail would take the whole budget.
     const starving = isHead && waiting === 0 && account.bytes <= budget.share;
     if (!starving && account.bytes + bytes > budget.share) return false;
-    if (!hold && !budget.reserve(account, bytes, starving)) return false;
+    if (!hold && !this.#reserve(bytes, starving)) return false;
 
     stretch.state = 'flying';
     stretch.bytes = bytes;
@@ -157,6 +161,8 @@ export class PullLoop {
     const aimed = Math.max(1, stretch.to - stretch.from);
     const hasty = !hold && !stretch.patient && this.#flying > 1;
     const sentAt = now();
+    const { pace } = window;
+    const { received } = pace;
     pull({
       offset: stretch.from,
       maxMessages: stretch.from < this.#carefulUntil ? 1 : stride.ask(aimed),
@@ -164,10 +170,28 @@ export class PullLoop {
       brokerId: this.#brokerId,
       timeoutMs: hasty ? window.timeoutMs : undefined,
     }).then(
-      (reply) => this.#land(stretch, reply, sentAt),
-      (error: unknown) => this.#lose(stretch, error, sentAt, hasty),
+      (reply) => {
+        pace.arrived(reply.records.length);
+        if (!hold) pace.measure(bytes, now() - sentAt, received);
+        pace.free(this.#onLink, bytes);
+        this.#land(stretch, reply, sentAt);
+      },
+      (error: unknown) => {
+        pace.free(this.#onLink, bytes);
+        this.#lose(stretch, error, sentAt, hasty);
+      },
     );
     return true;
+  }
+
+  /** Takes room for a reply on the link and in the budget, or in neither. */
+  #reserve(bytes: number, starving: boolean): boolean {
+    const { budget, window } = this.#options;
+    // With a pull in flight it need not stand in line, as that reply makes it try again.
+    if (!window.pace.reserve(this.#onLink, bytes, this.#flying === 0)) return false;
+    if (budget.reserve(this.#queue.account, bytes, starving)) return true;
+    window.pace.free(this.#onLink, bytes);
+    return false;
   }
 
   #land(stretch: Stretch, reply: PullResult, sentAt: number): void {
@@ -330,6 +354,7 @@ export class PullLoop {
   #dropPlan(): void {
     for (const stretch of this.#plan.splice(0)) this.#retire(stretch);
     this.#options.budget.leaveLine(this.#queue.account);
+    this.#options.window.pace.leaveLine(this.#onLink);
   }
 }
 

@@ -1,3 +1,5 @@
+import { LinkPace } from './link-pace';
+
 /** Pulls in flight that keep a broker on the same host busy. */
 const BASE_SIZE = 64;
 /** More for each millisecond of round trip: about what one core can consume in that time. */
@@ -7,7 +9,7 @@ const BASE_BYTES = 2 * 1024 * 1024;
 const BYTES_PER_MS = 1024 * 1024;
 /** However large they are: one being made, one on the wire and one being read. */
 const LARGEST_REPLIES = 3;
-/** Replies this much later than the fastest are queueing somewhere, in front of heartbeats and commits. */
+/** Replies this much later than the fastest are only queueing somewhere. */
 const QUEUEING_MS = 100;
 const MIN_TIMEOUT_MS = 300;
 
@@ -15,6 +17,8 @@ const MIN_TIMEOUT_MS = 300;
 export class PullWindow {
   /** Queues that have a backlog pull in flight. */
   users = 0;
+  /** Bounds the bytes of all their replies together. */
+  readonly pace = new LinkPace();
   #size = 8;
   /** Lowered by a lost reply, and raised again only slowly: a proxy drops replies when too many are waiting. */
   #ceiling = Infinity;

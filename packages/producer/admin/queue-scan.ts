@@ -13,6 +13,8 @@ import { ReadAhead } from './read-ahead';
 const FULL_STRIDE = 32;
 /** After this many replies as predicted, a stride that has shrunk is tried at full length again. */
 const REGROW_AFTER = 64;
+/** A reply of this size was cut short by its bytes. A longer stride would miss, and its replies be fetched twice. */
+const LARGE_REPLY_BYTES = 128 * 1024;
 const MAX_WINDOW = 16;
 const HOLD_MS = 15_000;
 const MAX_BATCH_BYTES = 512 * 1024;
@@ -80,7 +82,9 @@ export async function* scanQueue(
         pull(cursor);
       }
       let next = (pulls.at(-1) as Pull).offset + stride;
-      for (; pulls.length < depth && next < knownEnd && readAhead.tryTake(); next += stride) pull(next);
+      // The first reply shows how far one pull gets.
+      const most = cursor === from ? 1 : depth;
+      for (; pulls.length < most && next < knownEnd && readAhead.tryTake(); next += stride) pull(next);
       let reply: PullResult;
       try {
         reply = await (pulls[0] as Pull).reply;
@@ -104,7 +108,7 @@ export async function* scanQueue(
       if (to === Infinity) knownEnd = reply.maxOffset;
       if (depth > 1 && covered > 0 && covered < stride && reply.nextOffset < knownEnd)
         [stride, asPredicted] = [covered, 0];
-      else if (++asPredicted === REGROW_AFTER) stride = FULL_STRIDE;
+      else if (reply.records.length < LARGE_REPLY_BYTES && ++asPredicted === REGROW_AFTER) stride = FULL_STRIDE;
 
       const records = new RecordSet(reply.records, source);
       records.dropBefore(cursor);
