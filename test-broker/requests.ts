@@ -9,4 +9,6 @@ export const OperatorRequests = {
   },
   /** INVOKE_BROKER_TO_GET_CONSUMER_STATUS: the broker asks each member for its offsets. */
   memberOffsets: { code: 223, fields: { topic: text, group: text }, reply: {} },
+  deleteTopicInBroker: { code: 215, fields: { topic: text }, reply: {} },
+  deleteTopicInNameServer: { code: 216, fields: { topic: text }, reply: {} },
 } as const satisfies Record<string, RequestSpec>;

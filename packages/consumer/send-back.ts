@@ -1,21 +1,25 @@
 import pLimit, { type Limit } from 'p-limit';
+import { isRefusal } from '../client/errors';
 import type { MQClientInstance } from '../client/mq-client-instance';
-import { DELAY_LEVELS_MS, MessageFlag } from '../protocol/codes';
+import { DELAY_LEVELS_MS, MessageFlag, ResponseCode } from '../protocol/codes';
 import { MessageExt } from '../protocol/message-ext';
 import type { MessageQueue } from '../protocol/message-queue';
 import { retryTopicOf } from '../protocol/names';
 import { decodeProperties, encodeProperties, Property } from '../protocol/properties';
 import { Requests } from '../protocol/requests';
-import { messageOf, RocketMQError } from '../remoting/errors';
+import { messageOf, quote, RocketMQError } from '../remoting/errors';
 import { Backoff } from '../remoting/time';
 import type { ConsumerEvents } from './events';
 import type { Health } from './health';
 import type { ProcessQueue } from './pull/process-queue';
+import { RetrySettings } from './retry-settings';
 
 /** The delay level that means "to the dead-letter topic". Level 0 lets the count of attempts decide. */
 export const DEAD_LETTER = -1;
 const MAX_INT = 2 ** 31 - 1;
 const IN_FLIGHT_PER_BROKER = 128;
+/** How many brokers one attempt of the fallback tries. */
+const FALLBACK_BROKERS = 3;
 
 export type DeadLetterReason = ConsumerEvents['deadLettered'][0]['reason'];
 
@@ -30,6 +34,7 @@ export class SendBack {
   readonly #consumerGroup: string;
   readonly #health: Health;
   readonly #lines = new Map<string, Limit>();
+  readonly #settings = new Map<string, RetrySettings>();
 
   constructor(instance: MQClientInstance, consumerGroup: string, health: Health) {
     this.#instance = instance;
@@ -40,20 +45,8 @@ export class SendBack {
   /** Resolves only once a broker has stored the copy. The caller has decided between retry and dead letter. */
   async send(message: MessageExt, delayLevel: number): Promise<void> {
     // The entries of an inner batch share one stored record, so the broker would copy them all.
-    if (MessageExt.isOfInnerBatch(message)) return this.#resend(message, delayLevel);
-    try {
-      await this.#instance.caller.call(message.messageQueue.brokerName, Requests.sendBack, {
-        offset: message.commitLogOffset.toString(),
-        group: this.#consumerGroup,
-        delayLevel,
-        originTopic: message.topic,
-        originMsgId: message.msgId,
-        maxReconsumeTimes: MAX_INT,
-        unitMode: false,
-      });
-    } catch {
-      await this.#resend(message, delayLevel);
-    }
+    const copied = !MessageExt.isOfInnerBatch(message) && (await this.#haveCopied(message, delayLevel));
+    if (!copied) await this.#resend(message, delayLevel);
   }
 
   /**
@@ -107,15 +100,38 @@ export class SendBack {
     return line(work);
   }
 
+  /** Asks the message's broker to copy it. False unless the copy is known to be stored. */
+  async #haveCopied(message: MessageExt, delayLevel: number): Promise<boolean> {
+    const { brokerName } = message.messageQueue;
+    const settings =
+      this.#settings.get(brokerName) ??
+      new RetrySettings(this.#instance, this.#health, this.#consumerGroup, brokerName);
+    this.#settings.set(brokerName, settings);
+    if (!(await settings.seemSafe())) return false;
+    try {
+      await this.#instance.caller.call(brokerName, Requests.sendBack, {
+        offset: message.commitLogOffset.toString(),
+        group: this.#consumerGroup,
+        delayLevel,
+        originTopic: message.topic,
+        originMsgId: message.msgId,
+        maxReconsumeTimes: MAX_INT,
+        unitMode: false,
+      });
+    } catch {
+      return false;
+    }
+    return settings.areSafe();
+  }
+
   /** The fallback: an ordinary send to the retry topic, which the broker dead-letters when the count passes the limit. */
   async #resend(message: MessageExt, delayLevel: number): Promise<void> {
     const { body, flag, sysFlag, properties, reconsumeTimes, bornTimestamp } = MessageExt.storedForm(message);
     const dead = delayLevel < 0;
     const level = delayLevel || Math.min(3 + reconsumeTimes, DELAY_LEVELS_MS.length);
-    await this.#instance.sender.send({
+    const copy = {
       // ACL 1.0 authorises a send to a retry topic against this group.
       producerGroup: this.#consumerGroup,
-      queue: this.#retryQueue(message.messageQueue.brokerName),
       body,
       flag,
       bornTimestamp,
@@ -133,17 +149,45 @@ export class SendBack {
       }),
       reconsumeTimes: reconsumeTimes + 1,
       maxReconsumeTimes: dead ? 0 : MAX_INT,
-    });
+    };
+    const failures: unknown[] = [];
+    for (const queue of await this.#retryQueues(message.messageQueue.brokerName)) {
+      try {
+        await this.#instance.sender.send({ ...copy, queue });
+        return;
+      } catch (error) {
+        failures.push(this.#explain(error, queue));
+      }
+    }
+    throw failures[0];
   }
 
-  /** On the message's own broker, unless that one's master is down and another's is not. */
-  #retryQueue(brokerName: string): MessageQueue {
+  /** Where the fallback may store a copy, in the order to try. The message's own broker is first if it takes writes. */
+  async #retryQueues(brokerName: string): Promise<MessageQueue[]> {
     const { routes, transport } = this.#instance;
     const own = { topic: retryTopicOf(this.#consumerGroup), brokerName, queueId: 0 };
-    const isUp = (queue: MessageQueue): boolean => {
+    // Only a push consumer in clustering mode follows the retry topic's route.
+    const route = routes.cached(own.topic) ?? (await routes.refresh(own.topic).catch(() => undefined));
+    const writable = route?.writeQueues.filter(({ queueId }) => queueId === 0) ?? [];
+    const others = writable.filter((queue) => queue.brokerName !== brokerName);
+    // A slave that acts as master is listed as one, but read-only.
+    const isReadOnly = route?.brokerNames.includes(brokerName) && others.length === writable.length;
+    const up = (isReadOnly ? others : [own, ...others]).filter((queue) => {
       const master = routes.knownMaster(queue.brokerName);
       return master !== undefined && !transport.remoting.isFailing(master);
-    };
-    return [own, ...(routes.cached(own.topic)?.writeQueues ?? [])].find(isUp) ?? own;
+    });
+    return up.length > 0 ? up.slice(0, FALLBACK_BROKERS) : [own];
+  }
+
+  /** A broker's own words for a retry topic without queues do not name the cause. */
+  #explain(error: unknown, { topic, brokerName }: MessageQueue): unknown {
+    const route = this.#instance.routes.cached(topic);
+    const hasQueue = [...(route?.readQueues ?? []), ...(route?.writeQueues ?? [])].some(
+      (queue) => queue.brokerName === brokerName,
+    );
+    const isRefused = isRefusal(error, ResponseCode.INVALID_PARAMETER, ResponseCode.SYSTEM_ERROR);
+    if (!isRefused || hasQueue || !route?.brokerNames.includes(brokerName)) return error;
+    const message = `${quote(topic)} has no queue on ${quote(brokerName)}, as happens with retryQueueNums=0. Set that to 1 for the group, and give this topic one queue.`;
+    return new RocketMQError('RETRY_QUEUES_WRONG', message, { cause: error });
   }
 }

@@ -19,6 +19,7 @@ export const RequestCode = {
   GET_ROUTEINFO_BY_TOPIC: 105,
   GET_BROKER_CLUSTER_INFO: 106,
   UPDATE_AND_CREATE_SUBSCRIPTIONGROUP: 200,
+  GET_ALL_SUBSCRIPTIONGROUP_CONFIG: 201,
   GET_CONSUMER_CONNECTION_LIST: 203,
   GET_CONSUME_STATS: 208,
   RESET_CONSUMER_CLIENT_OFFSET: 220,
@@ -28,6 +29,7 @@ export const RequestCode = {
   CONSUME_MESSAGE_DIRECTLY: 309,
   SEND_MESSAGE_V2: 310,
   SEND_BATCH_MESSAGE: 320,
+  GET_SUBSCRIPTIONGROUP_CONFIG: 352,
   LITE_PULL_MESSAGE: 361,
 } as const;
 
@@ -67,6 +69,8 @@ export function nameOfCode(table: typeof RequestCode | typeof ResponseCode, code
 
 /** The version in the replies of 5.0.0 and later is at least this. */
 export const VERSION_5 = 413;
+/** The same for 5.1.1, the first release whose search by time is exact. */
+export const VERSION_5_1_1 = 435;
 
 /** The `sysFlag` of a pull. */
 export const PullFlag = { COMMIT_OFFSET: 1, SUSPEND: 2, SUBSCRIPTION: 4, CLASS_FILTER: 8, LITE: 16 } as const;

@@ -117,6 +117,8 @@ export const Requests = {
     reply: none,
   },
   createGroup: { code: RequestCode.UPDATE_AND_CREATE_SUBSCRIPTIONGROUP, fields: none, reply: none },
+  groupSettings: { code: RequestCode.GET_SUBSCRIPTIONGROUP_CONFIG, fields: { group: text }, reply: none },
+  allGroupSettings: { code: RequestCode.GET_ALL_SUBSCRIPTIONGROUP_CONFIG, fields: none, reply: none },
   consumeStats: {
     code: RequestCode.GET_CONSUME_STATS,
     fields: { consumerGroup: text, topic: maybe(text) },

@@ -14,11 +14,13 @@ import { RemotingClient } from '../../packages/remoting/remoting-client';
 import { wallClock } from '../../packages/remoting/time';
 import { type Draft, type MockMessage, type PublishedMessage, toDraft, viewRecords } from '../../test-broker/messages';
 import { QueuePicker } from '../../test-broker/queue-picker';
+import { OperatorRequests } from '../../test-broker/requests';
 import { until } from './until';
 
 const TIMEOUT_MS = 20_000;
 const HARNESS_GROUP = 'scenario-harness';
 const MAX_BATCH_BYTES = 512 * 1024;
+const READ_WRITE = Permission.READ | Permission.WRITE;
 const GET_ALL_TOPIC_CONFIG = 21;
 
 interface TopicTable {
@@ -118,13 +120,13 @@ export abstract class RawCluster {
   }
 
   /** Creates or resizes a topic on one broker, and waits until its route says so. */
-  async setQueues(topic: string, queues: number, brokerName = 'broker-a'): Promise<void> {
+  async setQueues(topic: string, queues: number, brokerName = 'broker-a', perm = READ_WRITE): Promise<void> {
     const fields = {
       topic,
       defaultTopic: AUTO_CREATE_TOPIC,
       readQueueNums: queues,
       writeQueueNums: queues,
-      perm: Permission.READ | Permission.WRITE,
+      perm,
       topicFilterType: 'SINGLE_TAG',
       order: false,
     };
@@ -139,10 +141,26 @@ export abstract class RawCluster {
         return table.topicConfigTable[topic]?.readQueueNums === queues;
       }, `${slave} to copy ${topic}`);
     }
-    await until(
-      async () => (await this.queues(topic)).filter((mq) => mq.brokerName === brokerName).length === queues,
-      `${topic} to have ${queues} queues on ${brokerName}`,
-    );
+    await until(async () => {
+      const { queueDatas } = parseBody(
+        (await this.call('namesrv', Requests.route.code, { topic })).body,
+      ) as TopicRouteBody;
+      return queueDatas.some(
+        (data) => data.brokerName === brokerName && data.readQueueNums === queues && data.perm === perm,
+      );
+    }, `${topic} to have ${queues} queues on ${brokerName}`);
+  }
+
+  /** Deletes a topic as mqadmin does: on every master, and then on the name server. */
+  async deleteTopic(topic: string): Promise<void> {
+    for (const name of this.brokerNames) await this.call(name, OperatorRequests.deleteTopicInBroker.code, { topic });
+    await this.call('namesrv', OperatorRequests.deleteTopicInNameServer.code, { topic });
+  }
+
+  /** Creates a group on every master, or replaces its settings, such as `retryQueueNums`. */
+  async configureGroup(groupName: string, settings: object): Promise<void> {
+    for (const name of this.brokerNames)
+      await this.call(name, Requests.createGroup.code, {}, { groupName, ...settings });
   }
 
   /** The offset of the next message to be written to a queue. */

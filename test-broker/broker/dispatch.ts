@@ -2,6 +2,7 @@ import { RequestCode } from '../../packages/protocol/codes';
 import { OperatorRequests } from '../requests';
 import { consumeStats, createGroup, createTopic, memberOffsets, resetOffset, runningInfo } from './admin';
 import type { RequestHandler } from './broker';
+import { allGroupSettings, groupSettings } from './group-settings';
 import { checkSubscription, heartbeat, listConnections, listMembers, lock, unlock, unregister } from './membership';
 import { commitOffset, maxOffset, minOffset, queryOffset, searchOffset } from './offsets';
 import { pull } from './pull';
@@ -29,6 +30,8 @@ const handlers: Readonly<Record<number, RequestHandler>> = {
   [RequestCode.UNLOCK_BATCH_MQ]: unlock,
   [RequestCode.UPDATE_AND_CREATE_TOPIC]: createTopic,
   [RequestCode.UPDATE_AND_CREATE_SUBSCRIPTIONGROUP]: createGroup,
+  [RequestCode.GET_SUBSCRIPTIONGROUP_CONFIG]: groupSettings,
+  [RequestCode.GET_ALL_SUBSCRIPTIONGROUP_CONFIG]: allGroupSettings,
   [RequestCode.GET_CONSUME_STATS]: consumeStats,
   [RequestCode.INVOKE_BROKER_TO_RESET_OFFSET]: resetOffset,
   [RequestCode.GET_CONSUMER_RUNNING_INFO]: runningInfo,

@@ -73,6 +73,12 @@ export class ConsumeQueue {
     this.#tagCodes.splice(0, count);
     this.minOffset += count;
   }
+
+  /** The next message gets `offset` again, or the oldest stored offset if that is higher. */
+  dropFrom(offset: number): void {
+    this.#positions.splice(Math.max(0, offset - this.minOffset));
+    this.#tagCodes.length = this.#positions.length;
+  }
 }
 
 /** The messages of a master, which its slave shares. They outlast a restart. */
@@ -129,6 +135,15 @@ export class MessageStore {
     const positions = new Set<number>();
     for (let offset = queue.minOffset; offset < queue.maxOffset; offset++) positions.add(queue.positionAt(offset));
     return Buffer.concat([...positions].map((position) => this.log.bytes(position)));
+  }
+
+  /** Empties a topic's queues, whose offsets start at 0 again. Held pulls go on waiting, as on a real broker. */
+  deleteTopic(topic: string): void {
+    for (const [key, queue] of this.#queues) {
+      if (!key.endsWith(`@${topic}`)) continue;
+      queue.dropFrom(0);
+      queue.minOffset = 0;
+    }
   }
 
   /** Deletes the messages stored before `time`. */

@@ -39,6 +39,10 @@ export class OffsetTable {
     return [...new Set(entries.map(({ topic }) => topic))];
   }
 
+  deleteTopic(topic: string): void {
+    for (const [key, entry] of this.#entries) if (entry.topic === topic) this.#entries.delete(key);
+  }
+
   reset(group: string, topic: string, queueId: number, offset: number): void {
     this.commit(group, topic, queueId, offset);
     this.#entry(group, topic, queueId).reset = offset;
