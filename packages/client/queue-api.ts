@@ -1,4 +1,4 @@
-import { PullFlag, ResponseCode, VERSION_5 } from '../protocol/codes';
+import { PullFlag, ResponseCode, VERSION_5, VERSION_5_1_1 } from '../protocol/codes';
 import { readFields } from '../protocol/fields';
 import type { MessageQueue } from '../protocol/message-queue';
 import { decodeRecords } from '../protocol/record';
@@ -6,6 +6,7 @@ import { Requests } from '../protocol/requests';
 import type { MessageSelector } from '../protocol/selector';
 import type { Command } from '../remoting/command';
 import type { BrokerCaller } from './broker-caller';
+import { isRefusal } from './errors';
 import { fanOut } from './fan-out';
 import type { Routes } from './routes';
 
@@ -130,18 +131,34 @@ export class QueueApi {
 
   /** The oldest offset still stored. It is read from a search, since ACL 2.0 denies GET_MIN_OFFSET to subscribers. */
   async minOffset(queue: MessageQueue): Promise<number> {
-    return (await this.#search(queue, 0)).offset;
+    return (await this.search(queue, 0)).offset;
   }
 
   /**
    * The offset of the first message stored at or after `timestamp`, or the end of the queue.
-   * @param consumerGroup who reads, as 4.x needs a look at the messages themselves
+   * @param consumerGroup who reads, as a broker before 5.1.1 needs a look at the messages themselves
+   * @param orEarlier if the messages may not be read, give a slightly earlier offset instead of rejecting
    */
-  async offsetAt(consumerGroup: string, queue: MessageQueue, timestamp: number): Promise<number> {
-    const found = await this.#search(queue, timestamp);
+  async offsetAt(consumerGroup: string, queue: MessageQueue, timestamp: number, orEarlier = false): Promise<number> {
+    const found = await this.search(queue, timestamp);
     if (found.exact) return found.offset;
-    // 4.x gives the nearest message on either side, and any one among equals: start just before, and walk.
-    let { offset } = await this.#search(queue, Math.max(0, timestamp - 1));
+    const { offset } = await this.search(queue, Math.max(0, timestamp - 1));
+    return this.#walkTo(timestamp, consumerGroup, queue, offset).catch((error: unknown) => {
+      if (orEarlier && isRefusal(error, ResponseCode.NO_PERMISSION)) return offset;
+      throw error;
+    });
+  }
+
+  /** The broker's own search by time. One that is not `exact` gives the nearest message on either side, and any one among equals. */
+  async search(queue: MessageQueue, timestamp: number): Promise<{ offset: number; exact: boolean }> {
+    const { topic, brokerName, queueId } = queue;
+    const options = { address: this.#routes.reader(brokerName) };
+    const reply = await this.#caller.call(brokerName, Requests.searchOffset, { topic, queueId, timestamp }, options);
+    const { offset } = readFields(Requests.searchOffset.reply, reply.ext);
+    return { offset: Math.max(0, offset), exact: reply.version >= VERSION_5_1_1 };
+  }
+
+  async #walkTo(timestamp: number, consumerGroup: string, queue: MessageQueue, offset: number): Promise<number> {
     for (;;) {
       const { records, nextOffset } = await this.pull({ consumerGroup, queue, offset, maxMessages: 32 });
       const first = decodeRecords(records).find((record) => record.storeTimestamp >= timestamp);
@@ -163,20 +180,5 @@ export class QueueApi {
     // A heartbeat creates a group, but a proxy keeps heartbeats to itself. A pull creates it too.
     await this.pull({ consumerGroup, queue, offset, maxMessages: 1 });
     await store();
-  }
-
-  async #search(
-    { topic, brokerName, queueId }: MessageQueue,
-    timestamp: number,
-  ): Promise<StoredOffset & { offset: number }> {
-    const address = this.#routes.reader(brokerName);
-    const reply = await this.#caller.call(
-      brokerName,
-      Requests.searchOffset,
-      { topic, queueId, timestamp },
-      { address },
-    );
-    const { offset } = readFields(Requests.searchOffset.reply, reply.ext);
-    return { offset: Math.max(0, offset), exact: reply.version >= VERSION_5 };
   }
 }
