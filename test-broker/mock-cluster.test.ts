@@ -225,6 +225,39 @@ describe('time', () => {
     expect(cluster.offsets('g', 't')).toMatchObject([{ minOffset: 4, maxOffset: 4 }]);
   });
 
+  test.each([
+    ['5', undefined],
+    ['4.9', 2],
+  ])('on %s a topic that is created again starts at 0, and the old offset is %s', async (version, committed) => {
+    const { cluster, client, publish } = await start({ version });
+    publish('a', 'b');
+    cluster.configureGroup('g');
+    await client.request(RequestCode.UPDATE_CONSUMER_OFFSET, { consumerGroup: 'g', ...QUEUE, commitOffset: 2 });
+    cluster.deleteTopic('t');
+    expect((await client.pull()).code).toBe(ResponseCode.TOPIC_NOT_EXIST);
+    expect(() => cluster.deleteTopic('t')).toThrow('does not exist');
+    cluster.createTopic('t', { queues: 1 });
+    publish('c');
+    expect(cluster.offsets('g', 't')).toMatchObject([{ minOffset: 0, maxOffset: 1, committed }]);
+  });
+
+  test('new messages get the offsets of those that were lost', async () => {
+    const { cluster, publish } = await start();
+    publish('a', 'b', 'c');
+    cluster.loseMessages('t', { fromOffset: 1 });
+    expect(publish('d')).toMatchObject([{ queueOffset: 1 }]);
+    expect(bodiesOf(cluster.messages('t'))).toEqual(['a', 'd']);
+  });
+
+  test('a group without retry queues has its send-backs acknowledged and dropped', async () => {
+    const { cluster, client, publish } = await start();
+    publish('a');
+    cluster.configureGroup('g', { retryQueueNums: 0 });
+    expect((await client.sendBack(cluster.messages('t')[0])).code).toBe(ResponseCode.SUCCESS);
+    cluster.advanceTime(HOUR);
+    expect(cluster.messages('%RETRY%g')).toEqual([]);
+  });
+
   test('moving the clock ends the locks of clients that have gone, and leaves connected ones alone', async () => {
     const { cluster, client, newClient } = await start();
     const owner = newClient();

@@ -2,8 +2,18 @@ import type { MessageExt } from '../packages/protocol/message-ext';
 import type { MessageQueue } from '../packages/protocol/message-queue';
 import { deadLetterTopicOf, groupRule, topicRule } from '../packages/protocol/names';
 import { IllegalStateError, InvalidArgumentError, quote } from '../packages/remoting/errors';
-import { integer, oneOf, oneOrMore, optional, readOptions, text, withDefault } from '../packages/remoting/options';
-import type { Broker } from './broker/broker';
+import {
+  boolean,
+  integer,
+  oneOf,
+  oneOrMore,
+  optional,
+  readOptions,
+  text,
+  withDefault,
+} from '../packages/remoting/options';
+import { removeTopic } from './broker/admin';
+import { type Broker, DEFAULT_GROUP_CONFIG } from './broker/broker';
 import { BrokerSet } from './broker/broker-set';
 import { dispatch } from './broker/dispatch';
 import { Clock } from './clock';
@@ -11,7 +21,14 @@ import { Freezer } from './freezer';
 import { waitForIdle, type WaitForIdleOptions } from './idle';
 import { type MockMessage, type PublishedMessage, toDraft, viewRecords } from './messages';
 import { serveNameServer } from './name-server';
-import { type MockClusterOptions, PROTOCOL_VERSIONS, queueCountRule, readSettings, type Settings } from './options';
+import {
+  MAX_QUEUES,
+  type MockClusterOptions,
+  PROTOCOL_VERSIONS,
+  queueCountRule,
+  readSettings,
+  type Settings,
+} from './options';
 import { preparePublish } from './publish';
 import { QueuePicker } from './queue-picker';
 import { Faults } from './wire/faults';
@@ -99,6 +116,27 @@ export class MockCluster extends Faults {
     for (const broker of this.#masters.filter(({ brokerName }) => brokers?.includes(brokerName) ?? true)) {
       const config = broker.ensureTopic(topicRule(topic, 'topic'), queues);
       config.readQueueNums = config.writeQueueNums = queues;
+    }
+  }
+
+  /** Deletes a topic and its messages. As on real brokers, 5.x deletes the groups' offsets too, and 4.9 keeps them. */
+  deleteTopic(topic: string): void {
+    this.#queues(topic);
+    for (const broker of this.#brokers) removeTopic(broker, topic);
+  }
+
+  /** Creates a group on every broker, or replaces its settings. With `retryQueueNums: 0` send-backs store nothing. */
+  configureGroup(
+    group: string,
+    settings: { retryQueueNums?: number; consumeEnable?: boolean; consumeBroadcastEnable?: boolean } = {},
+  ): void {
+    const chosen = readOptions('configureGroup', settings, {
+      retryQueueNums: withDefault(integer(0, MAX_QUEUES), DEFAULT_GROUP_CONFIG.retryQueueNums),
+      consumeEnable: withDefault(boolean, true),
+      consumeBroadcastEnable: withDefault(boolean, true),
+    });
+    for (const { groupConfigs } of this.#masters) {
+      groupConfigs.set(groupRule(group, 'group'), { ...DEFAULT_GROUP_CONFIG, ...chosen });
     }
   }
 
@@ -194,6 +232,19 @@ export class MockCluster extends Faults {
       beforeOffset: withDefault(integer(0), Infinity),
     });
     for (const mq of this.#queues(topic)) this.#master(mq).store.queue(topic, mq.queueId).dropBefore(beforeOffset);
+  }
+
+  /**
+   * Takes the messages from an offset on out of a topic's queues, as a crash can before they are on disk or on a slave.
+   * New messages get the same offsets again. Connections to the topic's brokers are cut.
+   */
+  loseMessages(topic: string, options: { fromOffset: number }): void {
+    const { fromOffset } = readOptions('loseMessages', options, { fromOffset: integer(0) });
+    for (const mq of this.#queues(topic)) {
+      const { store, server } = this.#master(mq);
+      store.queue(topic, mq.queueId).dropFrom(fromOffset);
+      server.cut();
+    }
   }
 
   /** Stops a broker or name server. A broker leaves the routes and forgets its members and locks. */

@@ -7,6 +7,7 @@ import type { Command, Payload } from '../packages/remoting/command';
 import { quote } from '../packages/remoting/errors';
 import { type Broker, CLUSTER_NAME } from './broker/broker';
 import { notModelled, success } from './broker/replies';
+import { OperatorRequests } from './requests';
 import { Refusal } from './wire/peer';
 
 /** Clients from 4.9.4 on are sent routes in standard JSON. */
@@ -16,6 +17,8 @@ const STANDARD_JSON_VERSION = 401;
 export function serveNameServer(brokers: readonly Broker[], request: Command): Payload {
   const running = brokers.filter((broker) => broker.listed);
   if (request.code === RequestCode.GET_ROUTEINFO_BY_TOPIC) return route(running, request);
+  // Routes are read from the brokers, so there is nothing more to delete.
+  if (request.code === OperatorRequests.deleteTopicInNameServer.code) return success();
   if (request.code !== RequestCode.GET_BROKER_CLUSTER_INFO)
     throw notModelled(`request ${request.code} to a name server`);
   const datas = brokerDatas(running);

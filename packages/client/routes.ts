@@ -17,6 +17,8 @@ export interface TopicRoute {
   readonly readQueues: readonly MessageQueue[];
   /** Only those of brokers that have a master. */
   readonly writeQueues: readonly MessageQueue[];
+  /** How many queues each broker has, whatever their permissions. */
+  readonly queueCounts: readonly { readonly brokerName: string; readonly count: number }[];
   /** By `now()`. */
   readonly fetchedAt: number;
 }
@@ -138,6 +140,10 @@ function toRoute(topic: string, { brokerDatas, queueDatas }: TopicRouteBody): To
     brokerNames: brokerDatas.map((data) => data.brokerName).sort(),
     readQueues: queues(Permission.READ, 'readQueueNums'),
     writeQueues: queues(Permission.WRITE, 'writeQueueNums').filter((queue) => mastered.includes(queue.brokerName)),
+    queueCounts: queueDatas.map((data) => ({
+      brokerName: data.brokerName,
+      count: Math.max(data.readQueueNums, data.writeQueueNums),
+    })),
     fetchedAt: now(),
   };
 }

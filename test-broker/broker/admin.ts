@@ -37,6 +37,19 @@ export const createTopic: RequestHandler = (broker, { ext }) => {
   return success();
 };
 
+/** 5.x deletes the groups' offsets with the topic, and 4.9 keeps them. */
+export function removeTopic(broker: Broker, topic: string): void {
+  broker.topics.delete(topic);
+  broker.store.deleteTopic(topic);
+  if (broker.isV5) broker.offsets.deleteTopic(topic);
+}
+
+export const deleteTopic: RequestHandler = (broker, { ext }) => {
+  checkEditable(broker);
+  removeTopic(broker, readFields(OperatorRequests.deleteTopicInBroker.fields, ext).topic);
+  return success();
+};
+
 export const createGroup: RequestHandler = (broker, { body }) => {
   const { groupName, ...config } = parseBody(body) as Partial<GroupConfig> & { groupName?: string };
   checkEditable(broker);

@@ -1,6 +1,6 @@
 import { RequestCode } from '../../packages/protocol/codes';
 import { OperatorRequests } from '../requests';
-import { consumeStats, createGroup, createTopic, memberOffsets, resetOffset, runningInfo } from './admin';
+import { consumeStats, createGroup, createTopic, deleteTopic, memberOffsets, resetOffset, runningInfo } from './admin';
 import type { RequestHandler } from './broker';
 import { allGroupSettings, groupSettings } from './group-settings';
 import { checkSubscription, heartbeat, listConnections, listMembers, lock, unlock, unregister } from './membership';
@@ -35,6 +35,7 @@ const handlers: Readonly<Record<number, RequestHandler>> = {
   [RequestCode.GET_CONSUME_STATS]: consumeStats,
   [RequestCode.INVOKE_BROKER_TO_RESET_OFFSET]: resetOffset,
   [RequestCode.GET_CONSUMER_RUNNING_INFO]: runningInfo,
+  [OperatorRequests.deleteTopicInBroker.code]: deleteTopic,
   [OperatorRequests.memberOffsets.code]: memberOffsets,
 };
 
