@@ -1,5 +1,4 @@
 import { randomBytes } from 'node:crypto';
-import { writeFile } from 'node:fs/promises';
 import path from 'node:path';
 import { defaultVersion, QUICK_START } from '../java';
 import { Sandbox } from '../process/sandbox';
@@ -9,7 +8,16 @@ import { pairSettings, SMALL_STORE, TEST_SETTINGS } from './broker-settings';
 import { controllerElection, dledgerElection, type Failover } from './failover';
 import { runMqadmin, setUpHome } from './jvm';
 import { reservePorts } from './ports';
-import { type Certificates, type Credentials, setUpAcl, setUpTls, type Subscriber, writeProperties } from './security';
+import { prepareProxy } from './proxy';
+import {
+  aclSettings,
+  type Certificates,
+  type Credentials,
+  setUpAcl,
+  setUpTls,
+  type Subscriber,
+  writeProperties,
+} from './security';
 import { Server } from './server';
 
 /** What to start. */
@@ -81,11 +89,6 @@ const PORTS_PER_BROKER = 4;
 const MAX_PROCESSES = 14;
 const HOST = '127.0.0.1';
 
-/** The proxy drops a reply when 64 KiB are waiting to be written, and the Java client then waits for it for 30 s. */
-const PROXY_KEEPS_REPLIES = ['low', 'high'].map(
-  (mark) => `-Dcom.rocketmq.remoting.write.buffer.${mark}.water.mark=${64 << 20}`,
-);
-
 /** Starts a real cluster on free loopback ports. Nothing of it outlives this process, however that ends. */
 export async function startCluster(options: ClusterOptions = {}): Promise<RealCluster> {
   const version = parseVersion(options.version ?? defaultVersion());
@@ -147,7 +150,7 @@ async function boot(
     ? { accessKey: 'administrator', secretKey: randomBytes(12).toString('hex') }
     : undefined;
   const subscribers = typeof options.acl === 'object' ? options.acl.subscribers : [];
-  const acl = credentials && (await setUpAcl(folder, version, credentials, subscribers));
+  const aclCommands = credentials ? await setUpAcl(folder, version, credentials, subscribers) : [];
   const jvmFlags = [...homeFlags, ...(certificates?.jvmFlags ?? []), `-Drocketmq.namesrv.addr=${namesrvAddr}`];
   const quick = [...QUICK_START, '-Xms128m', '-Xmx512m'];
   const tuning = options.fullSpeed ? ['-Xms2g', '-Xmx2g', '-XX:+UseParallelGC', '-XX:-UsePerfData'] : quick;
@@ -182,7 +185,7 @@ async function boot(
         ...(!options.fullSpeed && SMALL_STORE),
         ...(options.slave && pairSettings(index === 0)),
         ...election?.brokerSettings(brokerName, index, peerPorts),
-        ...acl?.brokerConfig,
+        ...(credentials && aclSettings(version, credentials)),
         ...options.brokerConfig,
       });
       const address = `${options.brokerConfig?.brokerIP1 ?? HOST}:${listenPort}`;
@@ -208,22 +211,20 @@ async function boot(
       return server.output.includes('slave linked');
     });
   }
-  for (const command of acl?.commands ?? []) await admin(command);
+  for (const command of aclCommands) await admin(command);
 
   if (options.proxy) {
-    const config = {
-      rocketMQClusterName: 'DefaultCluster',
-      remotingListenPort: namesrvPort + 1,
-      grpcServerPort: namesrvPort + 2,
-      remotingAccessAddr: HOST,
-      localServeAddr: HOST,
-    };
-    await writeFile(path.join(folder, 'proxy.json'), JSON.stringify(config));
-    await javaServer('proxy', 'startup successfully', [
-      ...(options.fullSpeed ? PROXY_KEEPS_REPLIES : []),
-      ...[...tuning, '-cp', await resolveJars([`org.apache.rocketmq:rocketmq-proxy:${version}`])],
-      ...['org.apache.rocketmq.proxy.ProxyStartup', '-pm', 'cluster', '-n', namesrvAddr, '-pc', 'proxy.json'],
-    ]).start();
+    const { tls, fullSpeed } = options;
+    const args = await prepareProxy({
+      folder,
+      version,
+      namesrvAddr,
+      port: namesrvPort + 1,
+      credentials,
+      tls,
+      fullSpeed,
+    });
+    await javaServer('proxy', 'startup successfully', [...tuning, ...args]).start();
   }
 
   return {

@@ -1,6 +1,7 @@
 import { writeFile } from 'node:fs/promises';
 import path from 'node:path';
 import { runTool, type Version } from '../java/toolchain';
+import type { Settings } from './broker-settings';
 
 /** An ACL account. 4.9.7 needs both parts to be at least 7 characters long. */
 export interface Credentials {
@@ -24,7 +25,7 @@ export interface Certificates {
 }
 
 /** Writes a Java properties file. */
-export function writeProperties(file: string, properties: Record<string, string | number | boolean>): Promise<void> {
+export function writeProperties(file: string, properties: Settings): Promise<void> {
   const lines = Object.entries(properties).map(([key, value]) => `${key}=${value}\n`);
   return writeFile(file, lines.join(''));
 }
@@ -61,19 +62,30 @@ export async function setUpTls(folder: string, mode: 'server' | 'mutual'): Promi
   };
 }
 
-/** What turns ACL on: broker settings, and mqadmin commands to run once the brokers are up. */
-export interface AclSetup {
-  readonly brokerConfig: Record<string, string>;
-  readonly commands: string[][];
+/** The settings that turn ACL on in a broker. */
+export function aclSettings(version: Version, admin: Credentials): Settings {
+  if (version === '4.9.7') return { aclEnable: true };
+  const auth = 'org.apache.rocketmq.auth';
+  return {
+    authenticationEnabled: true,
+    authorizationEnabled: true,
+    authenticationMetadataProvider: `${auth}.authentication.provider.LocalAuthenticationMetadataProvider`,
+    authorizationMetadataProvider: `${auth}.authorization.provider.LocalAuthorizationMetadataProvider`,
+    initAuthenticationUser: JSON.stringify({ username: admin.accessKey, password: admin.secretKey }),
+    innerClientAuthenticationCredentials: JSON.stringify(admin),
+  };
 }
 
-/** Prepares ACL 1.0 for 4.9.7, or ACL 2.0 for 5.x. JSON is written where YAML is read, as it is a subset. */
+/**
+ * Prepares ACL 1.0 for 4.9.7, or ACL 2.0 for 5.x, and gives the mqadmin commands to run once the brokers are up.
+ * JSON is written where YAML is read, as it is a subset.
+ */
 export async function setUpAcl(
   folder: string,
   version: Version,
   admin: Credentials,
   subscribers: readonly Subscriber[],
-): Promise<AclSetup> {
+): Promise<string[][]> {
   await writeFile(path.join(folder, 'conf/tools.yml'), JSON.stringify(admin));
   if (version === '4.9.7') {
     const accounts = subscribers.map(({ topics, groups, ...credentials }) => ({
@@ -83,24 +95,13 @@ export async function setUpAcl(
     }));
     const acl = { accounts: [{ ...admin, admin: true }, ...accounts] };
     await writeFile(path.join(folder, 'conf/plain_acl.yml'), JSON.stringify(acl));
-    return { brokerConfig: { aclEnable: 'true' }, commands: [] };
+    return [];
   }
-  const auth = 'org.apache.rocketmq.auth';
-  return {
-    brokerConfig: {
-      authenticationEnabled: 'true',
-      authorizationEnabled: 'true',
-      authenticationMetadataProvider: `${auth}.authentication.provider.LocalAuthenticationMetadataProvider`,
-      authorizationMetadataProvider: `${auth}.authorization.provider.LocalAuthorizationMetadataProvider`,
-      initAuthenticationUser: JSON.stringify({ username: admin.accessKey, password: admin.secretKey }),
-      innerClientAuthenticationCredentials: JSON.stringify(admin),
-    },
-    commands: subscribers.flatMap(({ accessKey, secretKey, topics, groups }) => {
-      const resources = [...topics.map((topic) => `Topic:${topic}`), ...groups.map((group) => `Group:${group}`)].join();
-      return [
-        ['createUser', '-c', 'DefaultCluster', '-u', accessKey, '-p', secretKey],
-        ['createAcl', '-c', 'DefaultCluster', '-s', `User:${accessKey}`, '-r', resources, '-a', 'Sub', '-d', 'Allow'],
-      ];
-    }),
-  };
+  return subscribers.flatMap(({ accessKey, secretKey, topics, groups }) => {
+    const resources = [...topics.map((topic) => `Topic:${topic}`), ...groups.map((group) => `Group:${group}`)].join();
+    return [
+      ['createUser', '-c', 'DefaultCluster', '-u', accessKey, '-p', secretKey],
+      ['createAcl', '-c', 'DefaultCluster', '-s', `User:${accessKey}`, '-r', resources, '-a', 'Sub', '-d', 'Allow'],
+    ];
+  });
 }
