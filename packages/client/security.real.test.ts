@@ -4,6 +4,7 @@ import { networkInterfaces } from 'node:os';
 import { inspect } from 'node:util';
 import { DefaultLitePullConsumer, DefaultMQProducer, MessageSelector, MQAdmin } from 'rocketmq-remoting';
 import { startCluster } from '../../scripts/cluster';
+import { defaultVersion } from '../../scripts/java';
 import { RequestCode, until } from '../../scripts/scenario';
 import {
   bodiesOf,
@@ -22,13 +23,17 @@ import {
 describe('ACL and mutual TLS', () => {
   const reader = { accessKey: 'only-reader', secretKey: 'reader-secret-8d1f' };
   const wrong = { ...reader, secretKey: 'wrong-secret-55aa', securityToken: 'wrong-token-77bb' };
+  const behindProxy = { accessKey: 'proxy-reader', secretKey: 'proxy-secret-6e0c' };
+  const proxy = defaultVersion() !== '4.9.7';
   const passphrase = 'passphrase-31c9';
   const groups = [...groupsFor('acl'), 'rotating', 'hooked', 'seeking', 'discreet'];
   let cluster, tls, asAdmin, asReader, producer;
 
   beforeAll(async () => {
     const subscribers = [{ ...reader, topics: ['orders', 'events'], groups }];
-    cluster = await startCluster({ tls: 'mutual', acl: { subscribers } });
+    const proxyGroups = [...groupsFor('proxy'), 'proxy-assigned'];
+    if (proxy) subscribers.push({ ...behindProxy, topics: ['parcels', 'events'], groups: proxyGroups });
+    cluster = await startCluster({ tls: 'mutual', acl: { subscribers }, proxy });
     const { caPath, clientCertPath, clientKeyPath } = cluster.certificates;
     const sealed = { type: 'pkcs8', format: 'pem', cipher: 'aes-256-cbc', passphrase };
     const key = createPrivateKey(readFileSync(clientKeyPath)).export(sealed);
@@ -44,6 +49,56 @@ describe('ACL and mutual TLS', () => {
 
   test('a user who may only subscribe consumes, retries, dead-letters and hands over with no fault', async () => {
     await exerciseEveryConsumer({ topic: 'orders', prefix: 'acl', consumer: asReader, producer: asAdmin });
+  });
+
+  (proxy ? describe : describe.skip)('through the proxy', () => {
+    const via = (credentials) => ({ ...asAdmin, namesrvAddr: cluster.proxyAddr, credentials });
+    const consumerGroup = 'proxy-concurrent';
+
+    test.concurrent('that user does all of that too', async () => {
+      const clients = { consumer: via(behindProxy), producer: via(cluster.credentials), admin: asAdmin };
+      await exerciseEveryConsumer({ topic: 'parcels', prefix: 'proxy', ...clients });
+    });
+
+    test.concurrent.each([
+      ['a wrong secret', { ...behindProxy, secretKey: wrong.secretKey }, 'events', /signature failed/],
+      ['an unknown user', { ...behindProxy, accessKey: 'nobody-at-all' }, 'events', /nobody-at-all is not found/],
+      ['no credentials', undefined, 'events', /Set the credentials/],
+      ['no right to the topic', behindProxy, 'salaries', /no permission to access Topic:salaries/],
+    ])('%s is denied at once, even with waitForCluster', async (_, credentials, topic, words) => {
+      const denial = { code: 'ACCESS_DENIED', retriable: false, message: expect.stringMatching(words) };
+      await using consumer = pushConsumer({ ...via(credentials), consumerGroup }, topic);
+      expect(await failureOf(consumer.start({ waitForCluster: true }))).toMatchObject(denial);
+      await using sender = await startProducer(via(credentials));
+      expect(await failureOf(sender.send({ topic, body: 'no' }))).toMatchObject(denial);
+    });
+
+    test.concurrent('that user can assign queues with lite pull, whose heartbeat names no group', async () => {
+      await using puller = new DefaultLitePullConsumer({ ...via(behindProxy), consumerGroup: 'proxy-assigned' });
+      const [queue] = await puller.fetchMessageQueues('events');
+      puller.assign([queue]);
+      await puller.start();
+      await puller.seek(queue, 'begin');
+      expect(bodiesOf(await puller.poll(20_000))[0]).toBe('first');
+      expect(puller.status()).toMatchObject({ ready: true, problems: [] });
+    });
+
+    test.concurrent('a denial makes the client ask for its credentials again', async () => {
+      const answers = [{ ...cluster.credentials, secretKey: wrong.secretKey }];
+      await using sender = await startProducer(via(() => answers.shift() ?? cluster.credentials));
+      const send = () => sender.send({ topic: 'salaries', body: 'rotated' });
+      // Without that, the next answer would come only after 30 s.
+      expect(await until(send, 'the new key to be used', 15_000)).toMatchObject({ queueOffset: 0 });
+    });
+
+    test.concurrent.each([
+      ['no TLS', () => undefined, /set the tls option/i],
+      ['no authority', () => ({ ...tls, ca: undefined }), /not trusted.*Set tls\.ca/],
+      ['no client certificate', () => ({ ca: tls.ca }), /set tls\.cert and tls\.key/],
+    ])('with %s, the start says what to set', async (_, give, words) => {
+      await using consumer = pushConsumer({ ...via(behindProxy), tls: give(), consumerGroup }, 'events');
+      expect((await failureOf(consumer.start())).message).toMatch(words);
+    });
   });
 
   test('an admin lists and redrives dead letters, which reads the retry topic', async () => {

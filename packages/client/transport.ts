@@ -8,16 +8,12 @@ import { RemotingClient, type RemotingClientOptions } from '../remoting/remoting
 import { type Credentials, Signer } from '../remoting/signer';
 import { within } from '../remoting/time';
 import type { ClientConfig, OutgoingRequest } from './client-options';
+import { isDenial, withDenialCode } from './denial';
 import { AccessDeniedError, BrokerError } from './errors';
 import { ProxyPulls } from './proxy-pulls';
 
 /** With no body this request does nothing, and any answer shows that the server is there. */
 const PROBE = { code: RequestCode.CHECK_CLIENT_CONFIG };
-
-/** ACL 2.0 and topic permissions answer NO_PERMISSION; ACL 1.0 answers with an exception's text. */
-function isDenial({ code, remark = '' }: Command): boolean {
-  return code === ResponseCode.NO_PERMISSION || (code === ResponseCode.SYSTEM_ERROR && remark.includes('AclException'));
-}
 
 /** A proxy puts its trace switch on every reply, and a broker only on that to a send. */
 function isFromProxy({ code }: OutgoingRequest, reply: Command): boolean {
@@ -81,9 +77,11 @@ export class Transport {
     const hooking = this.#decorate(address, request);
     if (hooking) await hooking;
     const { wire, credentials } = this.#sign(request);
-    let reply = await this.#via(address, request).request(wire, timeoutMs, carriesMessages(request));
+    let reply = withDenialCode(await this.#via(address, request).request(wire, timeoutMs, carriesMessages(request)));
     if (isDenial(reply) && (await this.#signer?.hasNewerThan(credentials))) {
-      reply = await this.#via(address, request).request(this.#sign(request).wire, timeoutMs, carriesMessages(request));
+      reply = withDenialCode(
+        await this.#via(address, request).request(this.#sign(request).wire, timeoutMs, carriesMessages(request)),
+      );
     }
     if (wantsPullsWithHeartbeats(reply)) this.#sharedPulls.add(address);
     if (isFromProxy(request, reply) && !this.#proxies.has(address) && !this.#closed) {
