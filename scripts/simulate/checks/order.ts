@@ -1,0 +1,73 @@
+import { type Copy, type Delivery, nameOf, type Violation } from '../history';
+import { seconds } from '../trace';
+import { isLitePull } from '../world';
+import { endOf, groupBy, type Reading, touches, troublesOf } from './facts';
+import { Limit } from './limits';
+
+const isSameCall = (a: Delivery, b: Delivery): boolean => a.call === b.call;
+
+/** An orderly queue never gets ahead of a message that is unfinished, nor a lite pull one of a message not yet polled. */
+export function* checkOrder(reading: Reading): Generator<Violation> {
+  const { group, history, reader } = reading;
+  if (!group.orderly && !isLitePull(group)) return;
+  const passedAt = (id: string, key: string): number =>
+    group.orderly ? reading.finishedAt(key) : (reading.byCopy.get(id)?.[0]?.startedAt ?? Infinity);
+  const life = ({ topic, queue, storedAt }: Copy): string =>
+    `${queue} ${history.deletions.filter((it) => it.topic === topic && it.at < storedAt).length}`;
+  for (const copies of groupBy(reading.owed, life).values()) {
+    let last = { copy: copies[0] as Copy, at: -Infinity };
+    for (const copy of copies) {
+      const before = reading.byCopy.get(last.copy.id) ?? [];
+      const early = reading.byCopy
+        .get(copy.id)
+        ?.find((it) => it.startedAt < last.at && !before.some((other) => isSameCall(it, other)));
+      if (early) {
+        const text = `${early.member.name} got ${nameOf(copy)} of ${reader} ahead of ${nameOf(last.copy)}.`;
+        yield { check: 'order', at: early.startedAt, group: group.name, text };
+      }
+      const at = passedAt(copy.id, copy.key);
+      if (at > last.at) last = { copy, at };
+    }
+  }
+}
+
+/** Two calls of an orderly queue never overlap, but for the cases under "Order" in docs/guarantees.md. */
+export function* checkOverlaps(reading: Reading): Generator<Violation> {
+  const { group, reader } = reading;
+  if (!group.orderly) return;
+  for (const deliveries of reading.byQueue.values()) {
+    let running: Delivery[] = [];
+    for (const next of deliveries) {
+      const { startedAt, member } = next;
+      running = running.filter((earlier) => endOf(earlier) > startedAt);
+      const other = running.find((it) => !isSameCall(it, next) && !mayOverlap(reading, it, next));
+      running.push(next);
+      if (!other) continue;
+      const text =
+        `${member.name} began ${nameOf(next.copy)} of ${reader} while ${other.member.name} was still working on ` +
+        `offset ${other.copy.offset}, since ${seconds(other.startedAt)}.`;
+      yield { check: 'order', at: startedAt, group: group.name, text };
+    }
+  }
+}
+
+function mayOverlap({ history, group }: Reading, earlier: Delivery, later: Delivery): boolean {
+  const { member, copy } = earlier;
+  const at = later.startedAt;
+  if (member === later.member) return false;
+  if (member.endedAt <= at) return true;
+  const troubles = troublesOf(history, member, copy.brokerName).filter((it) => it.kind !== 'name server');
+  // A lock is renewed after a third of its time, so two thirds are left when the trouble begins.
+  const lastsMs = ((group.orderlyLeaseMs ?? Limit.lockMs) * 2) / 3;
+  let cutOffSince = at;
+  for (const trouble of troubles.toReversed())
+    if (touches(trouble, cutOffSince, at)) cutOffSince = Math.min(cutOffSince, trouble.from);
+  if (at - cutOffSince >= lastsMs) return true;
+  return troubles.some(
+    (restart) =>
+      restart.forgetsLocks === true &&
+      touches(restart, earlier.startedAt, at) &&
+      (touches(restart, later.member.createdAt, later.member.startedAt) ||
+        troubles.some((it) => it.kind === 'cut off' && touches(it, restart.to, restart.to + Limit.reconnectMs))),
+  );
+}

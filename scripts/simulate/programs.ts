@@ -1,0 +1,121 @@
+import type {
+  Consumer,
+  ConsumerOptions,
+  DefaultLitePullConsumer,
+  DefaultMQPushConsumer,
+  MessageExt,
+} from '../../packages';
+import type { Library } from './machine/build';
+import type { Group } from './world';
+
+/** What a program is given by its process. */
+export interface ProgramContext {
+  readonly library: Library;
+  readonly group: Group;
+  readonly options: ConsumerOptions;
+  /** The user's work on some messages. It throws when it fails. */
+  readonly work: (messages: readonly MessageExt[], signal?: AbortSignal) => Promise<void>;
+  /** Called with the consumer, before that starts. */
+  readonly watch: (consumer: DefaultMQPushConsumer | DefaultLitePullConsumer) => void;
+}
+
+/** A user's program, written as the manual says. */
+export interface UserProgram {
+  start(): Promise<void>;
+  stop(): Promise<void>;
+}
+
+export function createProgram(context: ProgramContext): UserProgram {
+  const { style } = context.group;
+  if (style === 'push') return push(context);
+  return style === 'container' ? container(context) : litePull(context);
+}
+
+function pushOptions({ orderly, maxReconsumeTimes, orderlyLeaseMs }: Group): object {
+  return { consumeOrderly: orderly, maxReconsumeTimes, ...(orderlyLeaseMs === undefined ? {} : { orderlyLeaseMs }) };
+}
+
+function push({ library, group, options, work, watch }: ProgramContext): UserProgram {
+  const consumer = new library.DefaultMQPushConsumer({
+    ...options,
+    ...pushOptions(group),
+    consumeConcurrency: group.concurrency,
+    consumeMessageBatchMaxSize: group.batchSize,
+    consumeTimeoutMs: group.consumeTimeoutMs,
+  });
+  for (const topic of group.topics) consumer.subscribe(topic);
+  consumer.registerMessageListener((messages, { signal }) => work(messages, signal));
+  watch(consumer);
+  return { start: () => consumer.start({ waitForCluster: true }), stop: () => consumer.shutdown() };
+}
+
+function container({ library, group, options, work, watch }: ProgramContext): UserProgram {
+  const { logger, drainTimeoutMs, ...rest } = options;
+  // A container keeps its consumer to itself. This process has its own copy of the class, so it can be watched there.
+  const { prototype } = library.DefaultMQPushConsumer;
+  const start = Reflect.get<Consumer, 'start'>(prototype, 'start');
+  let stopped = false;
+  prototype.start = function (this: DefaultMQPushConsumer, startOptions) {
+    if (this.consumerGroup === group.name && !stopped) watch(this);
+    return start.call(this, startOptions);
+  };
+  const running = new library.SimpleMessageListenerContainer({
+    source: library.rocketMQSource({ ...rest, ...pushOptions(group), topics: group.topics }),
+    listener: ({ message, signal }) => work([message], signal),
+    concurrentConsumers: group.concurrency,
+    shutdownTimeoutMs: drainTimeoutMs,
+    // A topic has no route while its brokers are down.
+    missingQueuesFatal: false,
+    logger,
+  });
+  return {
+    start: () => running.start(),
+    stop: () => {
+      stopped = true;
+      return running.stop();
+    },
+  };
+}
+
+function litePull({ library, group, options, work, watch }: ProgramContext): UserProgram {
+  const consumer = new library.DefaultLitePullConsumer({
+    ...options,
+    autoCommit: group.style === 'poll',
+    enableStreamRequestType: !group.sharesConnections,
+  });
+  const stopping = new AbortController();
+  const pollLoop = async (): Promise<void> => {
+    while (!stopping.signal.aborted) {
+      const messages = await consumer.poll({ signal: stopping.signal }).catch((error: unknown) => {
+        if (error !== stopping.signal.reason) throw error;
+        return [];
+      });
+      if (messages.length > 0) await work(messages);
+      if (group.style === 'pool') for (const message of messages) consumer.ack(message);
+    }
+    // A commit that fails leaves the last poll to come again, which the checks then judge.
+    if (group.style === 'poll') await consumer.commit().catch(() => undefined);
+  };
+  const iterate = async (): Promise<void> => {
+    for await (const message of consumer) {
+      await work([message]);
+      consumer.ack(message);
+    }
+  };
+  let loops: Promise<unknown> | undefined;
+  for (const topic of group.topics) consumer.subscribe(topic);
+  watch(consumer);
+  return {
+    start: async () => {
+      await consumer.start({ waitForCluster: true });
+      if (stopping.signal.aborted) return;
+      const loop = group.style === 'iterate' ? iterate : pollLoop;
+      loops = Promise.all(Array.from({ length: group.style === 'pool' ? 3 : 1 }, loop));
+    },
+    stop: async () => {
+      stopping.abort();
+      if (group.style === 'poll') await loops;
+      await consumer.shutdown();
+    },
+  };
+}
