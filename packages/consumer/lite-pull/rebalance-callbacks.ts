@@ -81,7 +81,10 @@ export class RebalanceCallbacks {
 
   tick(): void {
     const stalled = this.#firstStalled();
-    if (!stalled) return this.#health.clear(SOURCE);
+    if (!stalled) {
+      this.#health.clear(SOURCE);
+      return;
+    }
     const message = `onAssigned hangs or keeps throwing, so no message of ${queueKey(stalled.queue)} is delivered. Queues that wait for it: ${this.#waiting.size}.`;
     this.#health.raise(SOURCE, SOURCE, new RocketMQError('STALLED', message, { retriable: true }));
   }
