@@ -9,6 +9,11 @@ export interface QueueReader {
   gained(queue: MessageQueue, leaving: AbortSignal): Promise<void> | undefined;
   /** Resolves when the work on a stopped queue is over, so that it can be committed and handed on. */
   drain(queue: ProcessQueue): Promise<void>;
+  /**
+   * After the drain, whether that ended in time or not: stores elsewhere the unfinished messages that keep the offset
+   * from passing finished ones. It takes 2 s at most, and never rejects.
+   */
+  handBack?(queue: ProcessQueue): Promise<void>;
   /** Work on this queue no longer counts. */
   aborted(queue: ProcessQueue): void;
   /** A queue has been taken from us, or its drain has timed out. */

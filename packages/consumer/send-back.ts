@@ -16,6 +16,8 @@ import { RetrySettings } from './retry-settings';
 
 /** The delay level that means "to the dead-letter topic". Level 0 lets the count of attempts decide. */
 export const DEAD_LETTER = -1;
+/** Not a broker's level: to the retry topic with no delay, and without using an attempt. Only a new send can do that. */
+export const UNCOUNTED = -2;
 const MAX_INT = 2 ** 31 - 1;
 const IN_FLIGHT_PER_BROKER = 128;
 /** How many brokers one attempt of the fallback tries. */
@@ -45,7 +47,8 @@ export class SendBack {
   /** Resolves only once a broker has stored the copy. The caller has decided between retry and dead letter. */
   async send(message: MessageExt, delayLevel: number): Promise<void> {
     // The entries of an inner batch share one stored record, so the broker would copy them all.
-    const copied = !MessageExt.isOfInnerBatch(message) && (await this.#haveCopied(message, delayLevel));
+    const mayCopy = delayLevel !== UNCOUNTED && !MessageExt.isOfInnerBatch(message);
+    const copied = mayCopy && (await this.#haveCopied(message, delayLevel));
     if (!copied) await this.#resend(message, delayLevel);
   }
 
@@ -127,7 +130,7 @@ export class SendBack {
   /** The fallback: an ordinary send to the retry topic, which the broker dead-letters when the count passes the limit. */
   async #resend(message: MessageExt, delayLevel: number): Promise<void> {
     const { body, flag, sysFlag, properties, reconsumeTimes, bornTimestamp } = MessageExt.storedForm(message);
-    const dead = delayLevel < 0;
+    const dead = delayLevel === DEAD_LETTER;
     const level = delayLevel || Math.min(3 + reconsumeTimes, DELAY_LEVELS_MS.length);
     const copy = {
       // ACL 1.0 authorises a send to a retry topic against this group.
@@ -141,13 +144,13 @@ export class SendBack {
         [Property.ORIGIN_MESSAGE_ID]: message.msgId,
         [Property.UNIQ_KEY]: message.msgId,
         ...decodeProperties(properties),
-        [Property.DELAY]: dead ? undefined : String(level),
+        [Property.DELAY]: level < 0 ? undefined : String(level),
         [Property.TRANSACTION_PREPARED]: undefined,
         [Property.TIMER_DELAY_SEC]: undefined,
         [Property.TIMER_DELAY_MS]: undefined,
         [Property.TIMER_DELIVER_MS]: undefined,
       }),
-      reconsumeTimes: reconsumeTimes + 1,
+      reconsumeTimes: delayLevel === UNCOUNTED ? message.reconsumeTimes : reconsumeTimes + 1,
       maxReconsumeTimes: dead ? 0 : MAX_INT,
     };
     const failures: unknown[] = [];

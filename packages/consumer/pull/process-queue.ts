@@ -129,7 +129,7 @@ export class ProcessQueue {
 
   /** The next message in offset order. After undefined, `onReady` says when to ask again. */
   take(): MessageExt | undefined {
-    if (this.#returned.length > 0) return this.#returned.shift();
+    if (this.#returned.length > 0) return this.stopped ? undefined : this.#returned.shift();
     for (let batch; (batch = this.#batches[0]) && !this.#isSpanFull();) {
       const index = batch.next;
       const sysFlag = batch.reader.sysFlag(batch.positions[index] ?? 0);
@@ -148,9 +148,21 @@ export class ProcessQueue {
 
   /** Has a taken message taken again, in offset order among others that were put back. */
   putBack(message: MessageExt): void {
-    if (this.stopped) return;
+    if (this.aborted) return;
     const after = this.#returned.findLastIndex((other) => other.queueOffset < message.queueOffset);
     this.#returned.splice(after + 1, 0, message);
+  }
+
+  /** Once the queue has stopped: takes out the messages that were put back and have a finished one behind them. */
+  takeBlockers(): MessageExt[] {
+    const blockers = this.#returned.splice(0);
+    let end = this.#takenEnd;
+    for (let last; (last = blockers.at(-1)); blockers.pop()) {
+      const [batch, index] = [MessageExt.recordsOf(last), MessageExt.indexOf(last)];
+      if (!(batch instanceof Batch) || batch.endOf(index) < end) break;
+      end = batch.startOf(index);
+    }
+    return blockers;
   }
 
   /** Counts a failed message towards the span until `work` has dealt with it, so that failures cannot pile up. */
@@ -222,7 +234,6 @@ export class ProcessQueue {
     if (this.stopped) return;
     this.stopped = true;
     this.shed(0);
-    this.#returned.length = 0;
     this.#stopping.abort();
   }
 
@@ -230,6 +241,7 @@ export class ProcessQueue {
   abort(): void {
     this.stop();
     this.aborted = true;
+    this.#returned.length = 0;
     this.#chargeInflated(-this.#inflatedBytes);
     this.#charge(-this.#heldBytes);
   }

@@ -17,6 +17,10 @@ export class ConsumeMessageOrderlyService extends ConsumeMessageService {
     });
   }
 
+  protected override postpone(queue: ProcessQueue, message: MessageExt): Promise<void> {
+    return queue.gate.hold(() => super.postpone(queue, message));
+  }
+
   protected override bury(queue: ProcessQueue, message: MessageExt, reason: DeadLetterReason): Promise<void> {
     return queue.gate.hold(() => super.bury(queue, message, reason));
   }

@@ -2,7 +2,7 @@ import { setImmediate } from '../../remoting/timers';
 import { MessageExt } from '../../protocol/message-ext';
 import { describeThrown, RocketMQError } from '../../remoting/errors';
 import { Roster } from '../../remoting/roster';
-import { now } from '../../remoting/time';
+import { now, sleep } from '../../remoting/time';
 import { TimeSlice } from '../../remoting/time-slice';
 import type { Health } from '../health';
 import type { Pauses } from '../pauses';
@@ -49,7 +49,8 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
   readonly #maxRetries: number;
   readonly #workers = new Roster<Worker>();
   readonly #slice = new TimeSlice();
-  #abandoned = 0;
+  /** Workers whose calls have been given up on and still run, with the time from which each counts as hung. */
+  readonly #abandoned = new Map<Worker, number>();
   #scheduled = false;
 
   constructor(options: ConsumeServiceOptions, defaultMaxRetries: number) {
@@ -64,9 +65,16 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
   /** Deals with a call that has timed out or whose queue was aborted. Its signal is about to fire. */
   protected abstract giveUpOn(worker: Worker, reason: RocketMQError): void;
 
-  /** False while as many calls as may run at once have been given up on and have still not returned. */
+  /** False while as many calls as may run at once are hung. A call that a reset has just aborted is not hung yet. */
   get responsive(): boolean {
-    return this.#abandoned < this.#lanes.concurrency;
+    if (this.#mayCall) return true;
+    const at = now();
+    return [...this.#abandoned.values()].filter((hungAt) => hungAt <= at).length < this.#lanes.concurrency;
+  }
+
+  /** Calls that have been given up on may be as many as the others, and no more. */
+  get #mayCall(): boolean {
+    return this.#abandoned.size < this.#lanes.concurrency;
   }
 
   setConcurrency(concurrency: number): void {
@@ -97,9 +105,14 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
   }
 
   aborted(queue: ProcessQueue): void {
+    this.abortCalls(queue);
+  }
+
+  /** Ends the calls that run on a queue, and puts back what they have not settled. */
+  protected abortCalls(queue: ProcessQueue): void {
     for (const worker of this.#workers.list()) {
       if (worker.queue !== queue) continue;
-      ListenerCall.close(worker.call);
+      for (const message of ListenerCall.close(worker.call)) queue.putBack(message);
       this.#interrupt(worker, new RocketMQError('CONSUME_ABORTED', `${queue.key} was given up or moved.`));
     }
   }
@@ -118,7 +131,7 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
       health.clear('listeners');
       return;
     }
-    const message = `${this.#abandoned} listener calls have ignored their signal and never returned, so no more are made.`;
+    const message = `${this.#abandoned.size} listener calls have ignored their signal and never returned, so no more are made.`;
     health.raise('listeners', '', new RocketMQError('STALLED', message));
   }
 
@@ -141,6 +154,18 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
     this.options.health.counters.failed++;
     queue.tally.failed++;
     void queue.park(this.bury(queue, message, 'rejected'));
+  }
+
+  release(queue: ProcessQueue, message: MessageExt): void {
+    if (queue.stopped) queue.putBack(message);
+    else void queue.park(this.postpone(queue, message));
+  }
+
+  /** Delivers a released message again after a pause, without which a listener that keeps releasing would spin. */
+  protected async postpone(queue: ProcessQueue, message: MessageExt): Promise<void> {
+    await sleep(this.options.config.suspendCurrentQueueTimeMs, queue.stopping);
+    queue.putBack(message);
+    queue.wake();
   }
 
   protected bury(queue: ProcessQueue, message: MessageExt, reason: DeadLetterReason): Promise<void> {
@@ -171,7 +196,8 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
   /** Stops waiting for a worker's call, and lets another worker take its place. */
   protected abandon(worker: Worker): void {
     worker.abandoned = true;
-    this.#abandoned++;
+    const { consumeTimeoutMs, stalledAfterMs } = this.options.config;
+    this.#abandoned.set(worker, Math.min(worker.startedAt + consumeTimeoutMs, now() + stalledAfterMs));
     this.#workers.delete(worker);
     this.#vacate(worker);
     this.#schedule();
@@ -215,7 +241,7 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
         error = thrown ?? new RocketMQError('LISTENER_FAILED', 'The listener threw nothing.');
       }
       if (worker.abandoned) {
-        this.#abandoned--;
+        this.#abandoned.delete(worker);
         this.#schedule();
         return;
       }
@@ -242,7 +268,7 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
       this.#schedule();
       return undefined;
     }
-    if (!this.responsive) return undefined;
+    if (!this.#mayCall) return undefined;
     if (worker && startedAt < worker.stayUntil && this.#lanes.mayStay(worker.lane, startedAt)) {
       const messages = this.#takeBatch(worker.lane);
       if (messages) return this.#begin(worker, worker.lane, messages, startedAt);

@@ -10,6 +10,7 @@ export interface Settler {
   consumed(queue: ProcessQueue, message: MessageExt): void;
   retry(queue: ProcessQueue, message: MessageExt, delayMs: number | undefined): void;
   deadLetter(queue: ProcessQueue, message: MessageExt): void;
+  release(queue: ProcessQueue, message: MessageExt): void;
 }
 
 const retryRules = { delayMs: optional(duration()) };
@@ -66,9 +67,7 @@ export class ListenerCall implements ConsumeContext {
   }
 
   release(message: MessageExt): void {
-    if (!this.#claim(message)) return;
-    this.#queue.putBack(message);
-    this.#queue.wake();
+    if (this.#claim(message)) this.#settler.release(this.#queue, message);
   }
 
   #claim(message: MessageExt): boolean {

@@ -29,7 +29,10 @@ export interface ConsumeContext {
   retry(message: MessageExt, options?: { readonly delayMs?: number | undefined }): void;
   /** Sends one message to the dead-letter topic, without further attempts. */
   deadLetter(message: MessageExt): void;
-  /** Gives a message up untouched and uncounted, once `stopping` has fired, so that the next owner gets it. */
+  /**
+   * Gives a message up without using an attempt. Once `stopping` has fired, the queue's next owner gets it. Before that,
+   * this consumer gets it again after `suspendCurrentQueueTimeMs`.
+   */
   release(message: MessageExt): void;
 }
 
