@@ -1,162 +1,211 @@
-import { clearInterval, setInterval } from '../remoting/timers';
-import type { HeartbeatBody } from '../protocol/bodies';
+import type { ConsumerData, HeartbeatBody } from '../protocol/bodies';
 import { ResponseCode } from '../protocol/codes';
-import type { Namespace } from '../protocol/names';
 import { Requests } from '../protocol/requests';
 import { ConnectionError, isOutage, quote, type RocketMQError, toRocketMQError } from '../remoting/errors';
-import { Backoff, within } from '../remoting/time';
-import type { BrokerCaller } from './broker-caller';
+import { Backoff, now, within } from '../remoting/time';
+import { BrokerError } from './errors';
+import type { MQClientInstance } from './mq-client-instance';
 import { SerialTask } from './serial-task';
-import type { GroupMember } from './group-member';
-import type { Routes } from './routes';
 
 const HEARTBEAT_INTERVAL_MS = 30_000;
-/** How long leaving waits for the answer to a connection's first heartbeat, which a broker that is down never gives. */
+/** How long leaving waits for the answer to a connection's first heartbeat. */
 const FIRST_ANSWER_MS = 1000;
 
+/**
+ * A consumer's registration on one connection. A reconnect or another master gives a new object, so whoever remembers
+ * the last one can tell at any time that locks and recent commits may be gone.
+ */
+export interface Session {
+  readonly address: string;
+  /** By `now()`. */
+  readonly since: number;
+}
+
+/** One consumer's heartbeats to one master or slave. */
 interface Link {
   readonly task: SerialTask;
-  /** Whether the broker has accepted a heartbeat on the present connection. */
-  joined: boolean;
-  retrying: boolean;
+  readonly backoff: Backoff;
+  /** Undefined until the broker has accepted a heartbeat on the present connection. */
+  session: Session | undefined;
   error: RocketMQError | undefined;
+  /** Infinity while a heartbeat is under way. */
+  dueAt: number;
+  /** Counts lost connections, so that an answer from an earlier one is not believed. */
+  disconnects: number;
+  /** Whether a heartbeat has been sent on the present connection, so that the broker may list the consumer. */
+  sent: boolean;
 }
 
 export interface HeartbeatsOptions {
-  readonly clientId: string;
-  readonly members: ReadonlyMap<string, GroupMember>;
-  readonly caller: BrokerCaller;
-  readonly routes: Routes;
-  readonly namespace: Namespace;
-  readonly signal: AbortSignal;
+  readonly instance: MQClientInstance;
+  readonly consumerGroup: string;
+  /** What to register with brokers; undefined for a consumer that does not join its group. */
+  readonly data: () => ConsumerData | undefined;
 }
 
-/** Keeps the consumers registered with every master and slave they use. Membership is per connection, so this is also what reconnects. */
+/**
+ * Keeps one consumer registered with every master and slave that it uses. Membership is per connection, so this is also
+ * what reconnects. Each group has heartbeats of its own, so a group that is denied or slow to create delays no other.
+ */
 export class Heartbeats {
+  /** Called when a session has begun or ended. It only saves the wait for the next tick. */
+  onChange: () => void = () => undefined;
   readonly #options: HeartbeatsOptions;
+  /** By address. */
   readonly #links = new Map<string, Link>();
+  #brokerNames: readonly string[] = [];
+  #leaving = false;
 
   constructor(options: HeartbeatsOptions) {
     this.#options = options;
-    const timer = setInterval(() => void this.send(), HEARTBEAT_INTERVAL_MS).unref();
-    options.signal.addEventListener('abort', () => clearInterval(timer));
   }
 
-  /** Heartbeats to every broker that is not known to be down. Failures are retried in the background. */
+  /** Sets the brokers to register with, and sends the heartbeats that are due. */
+  tick(at: number, brokerNames: Iterable<string>): void {
+    this.#brokerNames = [...brokerNames];
+    const wanted = this.#wantedLinks();
+    for (const link of wanted) if (link.dueAt <= at) void link.task.run();
+    if (this.#links.size === wanted.length) return;
+    for (const [address, link] of this.#links) if (!link.sent && !wanted.includes(link)) this.#links.delete(address);
+  }
+
+  /** Heartbeats now to every broker that is not known to be down. It never rejects: a later tick tries again. */
   async send(): Promise<void> {
-    const links = this.#targets().map((address) => this.#link(address));
-    await Promise.all(links.filter((link) => !link.retrying || !isOutage(link.error)).map((link) => link.task.run()));
+    const links = this.#wantedLinks().filter((link) => !isOutage(link.error));
+    await Promise.all(links.map((link) => link.task.run()));
   }
 
-  /** Heartbeats to the brokers that have not had one yet. */
-  async reachNewBrokers(): Promise<void> {
-    const links = this.#targets().map((address) => this.#link(address));
-    await Promise.all(links.filter((link) => !link.joined && !link.retrying).map((link) => link.task.run()));
+  /** Resolves when each broker has accepted a heartbeat or has failed. With `retry`, those that have failed get another. */
+  async reachAll(retry: boolean): Promise<void> {
+    const links = this.#wantedLinks().filter((link) => (link.error ? retry : !link.session));
+    await Promise.all(links.map((link) => (link.dueAt === Infinity ? link.task.idle() : link.task.run())));
   }
 
-  /** An address of the broker at which the consumers are registered, the master's if possible. */
-  joinedAddress(brokerName: string): string | undefined {
-    return this.#options.routes.addressesOf(brokerName).find((address) => this.#links.get(address)?.joined);
+  /** The registration with a broker's present master. */
+  session(brokerName: string): Session | undefined {
+    return this.#links.get(this.#options.instance.routes.knownMaster(brokerName) ?? '')?.session;
   }
 
-  /** Why the last heartbeat to a broker failed. */
+  /** The registrations with a broker's master and slaves, the master's first. */
+  sessions(brokerName: string): Session[] {
+    const addresses = this.#options.instance.routes.addressesOf(brokerName);
+    return addresses.flatMap((address) => this.#links.get(address)?.session ?? []);
+  }
+
+  /** Why the last heartbeat to a broker's master failed. */
   failure(brokerName: string): RocketMQError | undefined {
-    return this.#links.get(this.#options.routes.addressesOf(brokerName)[0] ?? '')?.error;
+    return this.#links.get(this.#options.instance.routes.addressesOf(brokerName)[0] ?? '')?.error;
   }
 
-  /** Tells brokers that a consumer, already taken out of `members`, has left. */
-  async unregister(consumerGroup: string): Promise<void> {
-    const { clientId, caller, routes } = this.#options;
-    const leave = async ([address, link]: [string, Link]): Promise<void> => {
-      // A heartbeat in flight still names the group. A broker that handles it after we have left, even after the
-      // connection has closed, lists this member for two more minutes, and nobody reads its share.
-      await (link.joined ? link.task.idle() : within(FIRST_ANSWER_MS, link.task.idle()));
-      if (!link.joined) return;
-      const [brokerName = ''] = routes.brokersAt(address);
-      await caller.call(brokerName, Requests.unregister, { clientID: clientId, consumerGroup }, { address });
-    };
-    await Promise.allSettled([...this.#links].map(leave));
+  /** The error for work that needs a session which the broker does not have. */
+  notConnected(brokerName: string): RocketMQError {
+    return this.failure(brokerName) ?? new ConnectionError(`Not connected to the master of ${quote(brokerName)}.`);
   }
 
   disconnected(address: string, error: RocketMQError): void {
     const link = this.#links.get(address);
     if (!link) return;
-    link.joined = false;
+    const hadSession = link.session !== undefined;
+    link.disconnects++;
+    link.session = undefined;
+    link.sent = false;
     link.error = error;
-    this.#tell(address, (member, brokerName) => member.brokerLost(brokerName, error));
-    void this.#retry(address, link);
+    if (link.dueAt < Infinity) link.dueAt = 0;
+    if (hadSession) this.onChange();
   }
 
-  #targets(): string[] {
-    const names = new Set([...this.#options.members.values()].flatMap((member) => [...member.brokerNames()]));
-    return [...new Set([...names].flatMap((name) => this.#options.routes.addressesOf(name)))];
+  /** Stops the heartbeats, and tells the brokers that the consumer has left. */
+  async leave(): Promise<void> {
+    const { instance, consumerGroup } = this.#options;
+    this.#leaving = true;
+    const leave = async ([address, link]: [string, Link]): Promise<void> => {
+      // A broker that handles a heartbeat after we have left, even after the connection has closed, lists this member
+      // for two more minutes.
+      if (link.sent) await (link.session ? link.task.idle() : within(FIRST_ANSWER_MS, link.task.idle()));
+      if (!link.sent) return;
+      const fields = { clientID: instance.clientId, consumerGroup };
+      await instance.caller.call(this.#brokerAt(address), Requests.unregister, fields, { address });
+    };
+    await Promise.allSettled([...this.#links].map(leave));
   }
 
-  #link(address: string): Link {
-    const link: Link = this.#links.get(address) ?? {
+  #wantedLinks(): Link[] {
+    const { routes } = this.#options.instance;
+    const addresses = new Set(this.#brokerNames.flatMap((name) => routes.addressesOf(name)));
+    return [...addresses].map((address) => this.#links.get(address) ?? this.#newLink(address));
+  }
+
+  #newLink(address: string): Link {
+    const link: Link = {
       task: new SerialTask(() => this.#beat(address, link)),
-      joined: false,
-      retrying: false,
+      backoff: new Backoff(250, 2000),
+      session: undefined,
       error: undefined,
+      dueAt: 0,
+      disconnects: 0,
+      sent: false,
     };
     this.#links.set(address, link);
     return link;
   }
 
   async #beat(address: string, link: Link): Promise<void> {
-    const { caller, routes, members } = this.#options;
-    const [brokerName = ''] = routes.brokersAt(address);
+    const { disconnects } = link;
+    const isCurrent = (): boolean => link.disconnects === disconnects && !this.#leaving;
+    if (!isCurrent()) return;
+    link.dueAt = Infinity;
     try {
-      const subject = `group ${[...members.keys()].map((group) => quote(group)).join(', ')}`;
-      const body = this.#body();
-      // ACL 2.0 denies a heartbeat that names no group, as in assign mode. It still shows that the broker is there.
-      const accept = body.consumerDataSet.length === 0 ? [ResponseCode.NO_PERMISSION] : [];
-      await caller.call(brokerName, Requests.heartbeat, {}, { address, body, subject, accept });
+      await this.#ping(address);
+      await this.#options.instance.inHeartbeatLine(address, async () => {
+        if (!isCurrent()) return;
+        link.sent = true;
+        await this.#register(address);
+      });
     } catch (thrown) {
-      const error = (link.error = toRocketMQError(thrown));
-      if (!isOutage(error)) this.#tell(address, (member, name) => member.brokerFault(name, error));
-      return void this.#retry(address, link);
-    }
-    const news = !link.joined || link.error !== undefined;
-    link.joined = true;
-    link.error = undefined;
-    if (news) this.#tell(address, (member, name) => member.brokerJoined(name));
-  }
-
-  async #retry(address: string, link: Link): Promise<void> {
-    if (link.retrying) return;
-    link.retrying = true;
-    const { signal } = this.#options;
-    const backoff = new Backoff(250, 2000);
-    while (link.error && !signal.aborted) {
+      link.error = toRocketMQError(thrown);
       // Dialling has a backoff of its own, which is shorter.
-      if (!(link.error instanceof ConnectionError)) await backoff.wait(signal);
-      if (!this.#targets().includes(address)) return void this.#links.delete(address);
-      await link.task.run();
+      link.dueAt = link.error instanceof ConnectionError || !isCurrent() ? 0 : now() + link.backoff.next();
+      return;
     }
-    link.retrying = false;
+    link.dueAt = isCurrent() ? now() + HEARTBEAT_INTERVAL_MS : 0;
+    if (!isCurrent()) return;
+    link.error = undefined;
+    link.backoff.reset();
+    if (link.session) return;
+    link.session = { address, since: now() };
+    this.onChange();
   }
 
-  /** Calls each consumer that uses a broker whose master is at `address`. */
-  #tell(address: string, call: (member: GroupMember, brokerName: string) => void): void {
-    const { members, routes } = this.#options;
-    for (const member of members.values()) {
-      for (const name of member.brokerNames()) if (routes.knownMaster(name) === address) call(member, name);
+  /**
+   * Gets any answer from the broker. A heartbeat that waits in a stalled broker may be handled after its connection has
+   * closed, and the broker then lists a member that reads nothing.
+   */
+  async #ping(address: string): Promise<void> {
+    const { instance, consumerGroup, data } = this.#options;
+    if (!data()) return;
+    try {
+      await instance.caller.call(this.#brokerAt(address), Requests.members, { consumerGroup }, { address });
+    } catch (error) {
+      if (!(error instanceof BrokerError)) throw error;
     }
   }
 
-  #body(): HeartbeatBody {
-    const { clientId, members, namespace } = this.#options;
-    const consumerDataSet = [...members.values()]
-      .flatMap((member) => member.heartbeatData() ?? [])
-      .map((data) => ({
-        ...data,
-        groupName: namespace.wrap(data.groupName),
-        subscriptionDataSet: data.subscriptionDataSet.map((entry) => ({
-          ...entry,
-          topic: namespace.wrap(entry.topic),
-        })),
-      }));
-    return { clientID: clientId, producerDataSet: [], consumerDataSet };
+  async #register(address: string): Promise<void> {
+    const { instance, consumerGroup } = this.#options;
+    const { clientId, namespace, caller } = instance;
+    const consumerDataSet = [this.#options.data() ?? []].flat().map((data) => ({
+      ...data,
+      groupName: namespace.wrap(data.groupName),
+      subscriptionDataSet: data.subscriptionDataSet.map((entry) => ({ ...entry, topic: namespace.wrap(entry.topic) })),
+    }));
+    const body: HeartbeatBody = { clientID: clientId, producerDataSet: [], consumerDataSet };
+    // ACL 2.0 denies a heartbeat that names no group, as in assign mode. It still shows that the broker is there.
+    const accept = consumerDataSet.length === 0 ? [ResponseCode.NO_PERMISSION] : [];
+    const subject = `group ${quote(consumerGroup)}`;
+    await caller.call(this.#brokerAt(address), Requests.heartbeat, {}, { address, body, subject, accept });
+  }
+
+  #brokerAt(address: string): string {
+    return this.#options.instance.routes.brokersAt(address)[0] ?? '';
   }
 }

@@ -1,19 +1,21 @@
-import { setMaxListeners } from 'node:events';
+import pLimit, { type Limit } from 'p-limit';
 import { Namespace } from '../protocol/names';
-import { platform } from '../remoting/platform';
 import { BrokerCaller } from './broker-caller';
 import { serveBrokerRequest } from './broker-requests';
+import { newClientId } from './client-id';
 import type { ClientConfig } from './client-options';
 import { GroupApi } from './group-api';
 import type { GroupMember } from './group-member';
-import { Heartbeats } from './heartbeats';
 import { namespaceInAddress } from './namesrv-address';
 import { QueueApi } from './queue-api';
 import { Routes } from './routes';
 import { SendApi } from './send-api';
 import { Transport } from './transport';
 
-/** One client id on one cluster: connections, routes and heartbeats, shared by the consumers and producers that use it. */
+/** A broker creates a new group's retry topic before it answers, on few threads. More heartbeats would only time out. */
+const HEARTBEATS_IN_FLIGHT = 4;
+
+/** One client id on one cluster: connections and routes, shared by the consumers and producers that use it. */
 export class MQClientInstance {
   readonly clientId: string;
   readonly namespace: Namespace;
@@ -23,25 +25,25 @@ export class MQClientInstance {
   readonly queues: QueueApi;
   readonly groups: GroupApi;
   readonly sender: SendApi;
-  readonly heartbeats: Heartbeats;
   readonly #members = new Map<string, GroupMember>();
-  readonly #closed = new AbortController();
+  /** By address. */
+  readonly #heartbeatLines = new Map<string, Limit>();
 
   constructor(config: ClientConfig) {
-    const [members, { signal }] = [this.#members, this.#closed];
-    setMaxListeners(0, signal);
-    const clientId = (this.clientId = newClientId(config));
+    const members = this.#members;
+    this.clientId = newClientId(config);
     const namespace = (this.namespace = new Namespace(namespaceOf(config)));
     const transport = (this.transport = new Transport(config, {
       onRequest: (request) => serveBrokerRequest(request, members, namespace),
-      onDisconnect: (address, error) => this.heartbeats.disconnected(address, error),
+      onDisconnect: (address, error) => {
+        for (const member of members.values()) member.disconnected(address, error);
+      },
     }));
     const routes = (this.routes = new Routes(transport, config.namesrvAddr, namespace));
     const caller = (this.caller = new BrokerCaller(transport, routes, namespace));
     this.queues = new QueueApi(caller, routes);
     this.groups = new GroupApi(caller, namespace);
     this.sender = new SendApi(transport, routes, namespace);
-    this.heartbeats = new Heartbeats({ clientId, members, caller, routes, namespace, signal });
   }
 
   /** A group can have one consumer here: brokers could not tell two apart. */
@@ -53,14 +55,19 @@ export class MQClientInstance {
     this.#members.set(member.consumerGroup, member);
   }
 
-  async unregisterConsumer({ consumerGroup }: GroupMember): Promise<void> {
+  unregisterConsumer({ consumerGroup }: GroupMember): void {
     this.#members.delete(consumerGroup);
-    await this.heartbeats.unregister(consumerGroup);
+  }
+
+  /** Runs `heartbeat` when few others are in flight to this address. */
+  inHeartbeatLine(address: string, heartbeat: () => Promise<void>): Promise<void> {
+    const line = this.#heartbeatLines.get(address) ?? pLimit(HEARTBEATS_IN_FLIGHT);
+    this.#heartbeatLines.set(address, line);
+    return line(heartbeat);
   }
 
   /** For `MQClientManager`, once the last user has gone. Requests in flight reject. */
   close(): void {
-    this.#closed.abort();
     this.transport.close();
   }
 }
@@ -68,11 +75,4 @@ export class MQClientInstance {
 /** The namespace that goes in front of names. */
 export function namespaceOf({ namespace, namespaceV2, namesrvAddr }: ClientConfig): string | undefined {
   return namespace ?? (namespaceV2 === undefined ? namespaceInAddress(namesrvAddr) : undefined);
-}
-
-/** Java's `ip@instance`, with a random part: containers often share an address, a host name and a pid. */
-function newClientId({ instanceName, enableStreamRequestType }: ClientConfig): string {
-  const instance = instanceName === 'DEFAULT' ? platform.pid : instanceName;
-  const suffix = enableStreamRequestType ? '@STREAM' : '';
-  return `${platform.hostAddress()}@${instance}#${platform.randomHex(6)}${suffix}`;
 }

@@ -216,10 +216,7 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
     });
     const running = (this.running = new RunningConsumer(parts, this.consumeDirectly.bind(this)));
     instance.registerConsumer(running);
-    this.defer(() => {
-      running.close();
-      return instance.unregisterConsumer(running);
-    });
+    this.defer(() => running.leave());
     return running;
   }
 

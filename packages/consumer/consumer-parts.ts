@@ -1,3 +1,4 @@
+import type { Heartbeats } from '../client/heartbeats';
 import type { MQClientInstance } from '../client/mq-client-instance';
 import type { ConsumerConfig } from './consumer-options';
 import type { Health } from './health';
@@ -14,6 +15,7 @@ import type { Subscriptions } from './subscriptions';
 export interface ConsumerTraits {
   readonly consumeType: 'CONSUME_PASSIVELY' | 'CONSUME_ACTIVELY';
   readonly orderly: boolean;
+  readonly orderlyLeaseMs?: number | undefined;
   /** Whether finished messages are committed in the background, or only when the user says so. */
   readonly autoCommit: boolean;
   /** The most messages to ask for in one pull. */
@@ -28,6 +30,7 @@ export interface ConsumerParts {
   readonly config: ConsumerConfig;
   readonly traits: ConsumerTraits;
   readonly instance: MQClientInstance;
+  readonly heartbeats: Heartbeats;
   readonly health: Health;
   readonly sendBack: SendBack;
   readonly subscriptions: Subscriptions;

@@ -1,5 +1,5 @@
 import type { GroupMember } from '../client/group-member';
-import type { ConsumerData, ProcessQueueInfo, RunningInfoBody } from '../protocol/bodies';
+import type { ProcessQueueInfo, RunningInfoBody } from '../protocol/bodies';
 import { type MessageQueue, queueKey } from '../protocol/message-queue';
 import { ConnectionError, isRetriable, type RocketMQError, toRocketMQError } from '../remoting/errors';
 import { Backoff, now, unlessAborted, wallClock } from '../remoting/time';
@@ -56,44 +56,20 @@ export class RunningConsumer implements GroupMember {
     }
   }
 
-  close(): void {
+  /** Leaves the group, once its queues have been released. */
+  async leave(): Promise<void> {
+    const { heartbeats, instance } = this.parts;
+    await heartbeats.leave();
     clearInterval(this.#timer);
-  }
-
-  heartbeatData(): ConsumerData | undefined {
-    const { config, traits, subscriptions } = this.parts;
-    if (subscriptions.assigned) return undefined;
-    return {
-      groupName: this.consumerGroup,
-      consumeType: traits.consumeType,
-      messageModel: config.messageModel,
-      consumeFromWhere: config.consumeFromWhere,
-      unitMode: false,
-      subscriptionDataSet: subscriptions.toData(),
-    };
-  }
-
-  brokerNames(): Iterable<string> {
-    return this.rebalance.brokerNames();
+    instance.unregisterConsumer(this);
   }
 
   membersChanged(): void {
     this.rebalance.membersChanged();
   }
 
-  brokerLost(brokerName: string, error: RocketMQError): void {
-    this.rebalance.brokerLost(brokerName, error);
-    this.brokerFault(brokerName, error);
-  }
-
-  brokerJoined(brokerName: string): void {
-    this.parts.health.clear(`broker ${brokerName}`);
-    this.rebalance.brokerJoined(brokerName);
-  }
-
-  brokerFault(brokerName: string, error: RocketMQError): void {
-    // While starting, the caller of start() is told instead.
-    if (this.rebalance.started) this.parts.health.raiseForBroker(`broker ${brokerName}`, brokerName, error);
+  disconnected(address: string, error: RocketMQError): void {
+    this.parts.heartbeats.disconnected(address, error);
   }
 
   requestFailed(error: RocketMQError): void {
@@ -149,14 +125,24 @@ export class RunningConsumer implements GroupMember {
     );
   }
 
+  /** While starting, the caller of start() is told of a failure instead. */
+  #checkBrokers(): void {
+    const { health, heartbeats } = this.parts;
+    const names = [...(this.rebalance.started ? this.rebalance.brokerNames() : [])];
+    const failing = names.filter((name) => heartbeats.failure(name));
+    for (const name of failing) health.raiseForBroker(`broker ${name}`, name, heartbeats.failure(name));
+    health.clearWhere('broker ', (name) => !failing.includes(name));
+  }
+
   #tick(): void {
     const { reader, health } = this.parts;
     try {
       const at = now();
-      reader.tick(at);
+      // First, so that a process which was frozen knows it before it commits.
       this.rebalance.tick(at);
+      reader.tick(at);
+      this.#checkBrokers();
       if (this.#stats.isDue(at)) this.#collectStats(at);
-      health.clearWhere('broker ', (brokerName) => !this.rebalance.brokerNames().has(brokerName));
       // A queue that lacks a codec keeps its message waiting, until it is left, paused or moved past it.
       health.clearWhere('codec', () => this.#processQueues().every(({ waiting }) => waiting === 0));
     } catch (error) {

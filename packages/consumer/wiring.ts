@@ -1,5 +1,7 @@
 import type { EventEmitter } from 'node:events';
+import { Heartbeats } from '../client/heartbeats';
 import type { MQClientInstance } from '../client/mq-client-instance';
+import type { ConsumerData } from '../protocol/bodies';
 import { messageOf, quote, RocketMQError } from '../remoting/errors';
 import type { ConsumerConfig } from './consumer-options';
 import type { ConsumerParts } from './consumer-parts';
@@ -38,6 +40,7 @@ export function wireParts<Config extends ConsumerConfig>(plan: Plan<Config>): Co
   const { emitter, filters, createReader, ...given } = plan;
   const { config, traits, instance, subscriptions, closing } = given;
   const health = new Health(emitter, config.logger, config.consumerGroup);
+  const heartbeats = new Heartbeats({ instance, consumerGroup: config.consumerGroup, data: () => heartbeatData(plan) });
   const sendBack = new SendBack(instance, config.consumerGroup, health);
   const reader = createReader({ config, instance, health, sendBack });
   const host: ProcessQueueHost = {
@@ -55,6 +58,7 @@ export function wireParts<Config extends ConsumerConfig>(plan: Plan<Config>): Co
   };
   const puller = new PullAPIWrapper({
     instance,
+    heartbeats,
     config,
     subscriptions,
     budget: host.budget,
@@ -62,8 +66,24 @@ export function wireParts<Config extends ConsumerConfig>(plan: Plan<Config>): Co
   });
   puller.expect(1, traits.takeSize);
   const store = storeFor(config, instance);
-  const startOffsets = new StartOffsets(instance, config, store, closing);
-  return { ...given, health, sendBack, reader, host, puller, store, startOffsets };
+  const startOffsets = new StartOffsets(instance, heartbeats, config, store, closing);
+  return { ...given, heartbeats, health, sendBack, reader, host, puller, store, startOffsets };
+}
+
+function heartbeatData({
+  config,
+  traits,
+  subscriptions,
+}: Pick<ConsumerParts, 'config' | 'traits' | 'subscriptions'>): ConsumerData | undefined {
+  if (subscriptions.assigned) return undefined;
+  return {
+    groupName: config.consumerGroup,
+    consumeType: traits.consumeType,
+    messageModel: config.messageModel,
+    consumeFromWhere: config.consumeFromWhere,
+    unitMode: false,
+    subscriptionDataSet: subscriptions.toData(),
+  };
 }
 
 function storeFor(config: ConsumerConfig, instance: MQClientInstance): OffsetStore {

@@ -1,7 +1,12 @@
 import { TopicNotFoundError } from '../client/errors';
-import { checkStartPoint } from '../consumer/consumer-options';
 import { DefaultMQPushConsumer } from '../consumer/push/default-mq-push-consumer';
-import { pushAdvice, type PushConfig, type PushConsumerOptions, pushRules } from '../consumer/push/push-options';
+import {
+  checkPushOptions,
+  pushAdvice,
+  type PushConfig,
+  type PushConsumerOptions,
+  pushRules,
+} from '../consumer/push/push-options';
 import type { MessageExt } from '../protocol/message-ext';
 import { topicRule } from '../protocol/names';
 import { type MessageSelector, type SelectorInput, toSelector } from '../protocol/selector';
@@ -151,7 +156,7 @@ class RocketMQSession implements SourceSession {
 export function rocketMQSource(options: RocketMQSourceOptions): MessageSource<MessageExt> {
   const advice = { ...pushAdvice, ...containerOwned, topic: 'Write topics.', queues: 'Write topics.' };
   const config = readOptions('rocketMQSource', options, rules, advice);
-  checkStartPoint(options, config as unknown as PushConfig);
+  checkPushOptions(options, config as unknown as PushConfig);
   const { topics: _, ...consumerOptions } = options;
   const { topics } = config;
   return { queues: [...topics.keys()], reader, open: (host) => new RocketMQSession(consumerOptions, topics, host) };

@@ -1,6 +1,8 @@
 import { SerialTask } from '../../client/serial-task';
 import type { MessageQueue } from '../../protocol/message-queue';
+import { ConnectionError, quote } from '../../remoting/errors';
 import { now } from '../../remoting/time';
+import { authorOf, type OffsetEvidence } from './offset-author';
 import type { OffsetStore } from './offset-store';
 import { RemoteBrokerOffsetStore } from './remote-broker-offset-store';
 
@@ -22,6 +24,10 @@ export interface CommitterOptions {
   readonly target: () => number | undefined;
   /** How far the queue has been consumed. */
   readonly position: () => number;
+  /** The address of the master, or undefined while a slave would answer in its place. */
+  readonly master: () => string | undefined;
+  /** Asks the name servers again who the master is. It must not reject. */
+  readonly refreshRoute: () => Promise<unknown>;
   /** Someone else has moved the stored offset: an operator, or a peer that had the queue meanwhile. */
   readonly onMoved: (offset: number, byPeer: boolean) => void;
 }
@@ -45,6 +51,11 @@ export class QueueCommitter {
   #ranAt = now();
   #watchUntil = 0;
   #maybeCrashed = false;
+  /** Counts the calls of `doubt`, so that a read which began before one does not settle it. */
+  #doubts = 0;
+  /** The master that `#stored` came from. Any other server holds a copy of unknown age. */
+  #master: string | undefined;
+  #highest = -1;
   /** What was stored one and two periods ago. A crash cannot take the broker back past the older. */
   #marks = { older: -1, newer: -1, at: now() };
   /** How far back a late write could set the offset, and since when. It is dropped once a read has shown that none has. */
@@ -72,7 +83,10 @@ export class QueueCommitter {
   }
 
   async load(): Promise<number | undefined> {
+    this.#maybeCrashed = false;
+    this.#master = this.#options.master();
     this.#stored = await this.#options.store.read(this.#options.queue);
+    this.#highest = this.#stored ?? -1;
     this.#blank = !this.#stored;
     this.#marks = { older: -1, newer: this.#stored ?? -1, at: now() };
     this.#expose(this.#stored ?? 0);
@@ -87,6 +101,7 @@ export class QueueCommitter {
   /** The broker may have restarted, and lost recent commits. */
   doubt(): void {
     this.#maybeCrashed = this.#onBroker;
+    this.#doubts++;
   }
 
   /** The queue has jumped, so the next commit writes whatever the store held. */
@@ -115,6 +130,20 @@ export class QueueCommitter {
     }
   }
 
+  /**
+   * For a queue that another member has taken: stores `offset` if nobody has stored one since we did. Members whose
+   * listeners block the event loop could otherwise take one message from each other for ever. It never rejects.
+   */
+  async commitIfUnmoved(offset: number | undefined): Promise<void> {
+    const { queue, store } = this.#options;
+    if (!this.#onBroker || offset === undefined || offset <= (this.#stored ?? Infinity)) return;
+    try {
+      if ((await store.read(queue)) === this.#stored) await store.write([{ queue, offset }]);
+    } catch {
+      // The messages are delivered again, which LOCK_LOST has said.
+    }
+  }
+
   async #commit(): Promise<void> {
     const { queue, store, target } = this.#options;
     this.#ranAt = now();
@@ -126,6 +155,7 @@ export class QueueCommitter {
       this.#written = offset;
       await store.write([{ queue, offset }]);
       this.#stored = offset;
+      this.#highest = Math.max(this.#highest, offset);
       if (this.#blank) this.#expose(0);
       this.#blank = false;
     } catch (error) {
@@ -140,18 +170,34 @@ export class QueueCommitter {
   }
 
   async #verify(): Promise<void> {
-    const { queue, store, position, onMoved } = this.#options;
+    const { queue, store, onMoved, refreshRoute } = this.#options;
+    const [master, doubts] = [this.#options.master(), this.#doubts];
+    // What a slave says is never an operator's reset, and it takes no commit either.
+    if (master === undefined) throw new ConnectionError(`The master of ${quote(queue.brokerName)} cannot be reached.`);
     const found = await store.read(queue);
-    const [known, crashed, exposed] = [this.#stored, this.#maybeCrashed, this.#exposed];
-    if (exposed && this.#ranAt - exposed.at > STRAGGLER_MS) this.#exposed = undefined;
+    const author = (): ReturnType<typeof authorOf> => authorOf(this.#evidence(found, master));
+    // A master that has been demoted goes on answering, with offsets that it copies from its successor.
+    if (author() === 'operator') await refreshRoute();
+    const verdict = author();
+    if (this.#exposed && this.#ranAt - this.#exposed.at > STRAGGLER_MS) this.#exposed = undefined;
+    if (this.#maybeCrashed) this.watch();
+    this.#maybeCrashed &&= doubts !== this.#doubts;
+    this.#master = master;
     this.#stored = found;
     this.#blank = !found;
-    this.#maybeCrashed = false;
-    if (crashed) this.watch();
-    if (found === undefined || known === undefined || found === known || found === this.#written) return;
-    const overtaken = found > known && found <= position();
-    const rolledBack = crashed && found < known && found >= this.#marks.older;
-    const straggled = exposed !== undefined && found < known && found >= exposed.floor;
-    if (!overtaken && !rolledBack && !straggled) onMoved(found, found > known && (crashed || exposed !== undefined));
+    if (found !== undefined && verdict !== 'nobody') onMoved(found, verdict === 'peer');
+  }
+
+  #evidence(found: number | undefined, readFrom: string): OffsetEvidence {
+    const isSameMaster = readFrom === this.#master && readFrom === this.#options.master();
+    return {
+      found,
+      known: this.#stored,
+      written: this.#written,
+      highest: this.#highest,
+      position: this.#options.position(),
+      crashFloor: isSameMaster ? (this.#maybeCrashed ? this.#marks.older : undefined) : -1,
+      lateWriteFloor: this.#exposed?.floor,
+    };
   }
 }

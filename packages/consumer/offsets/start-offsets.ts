@@ -1,8 +1,8 @@
 import { fanOut } from '../../client/fan-out';
+import type { Heartbeats } from '../../client/heartbeats';
 import type { MQClientInstance } from '../../client/mq-client-instance';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { isRetryTopic } from '../../protocol/names';
-import { ConnectionError, quote } from '../../remoting/errors';
 import { now, sleep } from '../../remoting/time';
 import type { ConsumerConfig } from '../consumer-options';
 import type { OffsetStore, QueueOffset } from './offset-store';
@@ -19,6 +19,7 @@ const PEER_WAIT_MS = 3000;
  */
 export class StartOffsets {
   readonly #instance: MQClientInstance;
+  readonly #heartbeats: Heartbeats;
   readonly #config: ConsumerConfig;
   readonly #store: OffsetStore;
   readonly #signal: AbortSignal;
@@ -26,8 +27,15 @@ export class StartOffsets {
   /** Brokers that run 4.x. */
   readonly #inexact = new Set<string>();
 
-  constructor(instance: MQClientInstance, config: ConsumerConfig, store: OffsetStore, signal: AbortSignal) {
+  constructor(
+    instance: MQClientInstance,
+    heartbeats: Heartbeats,
+    config: ConsumerConfig,
+    store: OffsetStore,
+    signal: AbortSignal,
+  ) {
     this.#instance = instance;
+    this.#heartbeats = heartbeats;
     this.#config = config;
     this.#store = store;
     this.#signal = signal;
@@ -76,16 +84,12 @@ export class StartOffsets {
   }
 
   #isJoined(brokerName: string): boolean {
-    return this.#instance.heartbeats.joinedAddress(brokerName) !== undefined;
+    return this.#heartbeats.sessions(brokerName).length > 0;
   }
 
   #failureAmong(queues: readonly MessageQueue[]): Error | undefined {
     const down = queues.find(({ brokerName }) => !this.#isJoined(brokerName));
-    return (
-      down &&
-      (this.#instance.heartbeats.failure(down.brokerName) ??
-        new ConnectionError(`Not yet connected to ${quote(down.brokerName)}.`))
-    );
+    return down && this.#heartbeats.notConnected(down.brokerName);
   }
 
   /** On 4.x a stored 0 looks like no offset, and counts as none. */

@@ -1,4 +1,5 @@
 import { isRefusal } from '../../client/errors';
+import type { Heartbeats } from '../../client/heartbeats';
 import type { MQClientInstance } from '../../client/mq-client-instance';
 import { ResponseCode } from '../../protocol/codes';
 import type { MessageSelector } from '../../protocol/selector';
@@ -19,6 +20,7 @@ const UNKNOWN_SUBSCRIPTION = [
 
 export interface PullerOptions {
   readonly instance: MQClientInstance;
+  readonly heartbeats: Heartbeats;
   readonly config: ConsumerConfig;
   readonly subscriptions: Subscriptions;
   readonly budget: Budget;
@@ -83,7 +85,7 @@ export class PullAPIWrapper {
           timeoutMs: Math.min(timeoutMs ?? requestTimeoutMs, requestTimeoutMs),
         }),
       onFailure: (error) => {
-        if (isRefusal(error, ...UNKNOWN_SUBSCRIPTION)) void instance.heartbeats.send();
+        if (isRefusal(error, ...UNKNOWN_SUBSCRIPTION)) void this.#options.heartbeats.send();
         else handlers.onFailure(error);
       },
     });

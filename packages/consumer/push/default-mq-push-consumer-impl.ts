@@ -7,7 +7,6 @@ import type { SelectorInput } from '../../protocol/selector';
 import { IllegalStateError, InvalidArgumentError, quote } from '../../remoting/errors';
 import { callback, integer, readOptions, refuse } from '../../remoting/options';
 import { ConsumerImpl } from '../consumer-impl';
-import { checkStartPoint } from '../consumer-options';
 import type { ConsumerTraits } from '../consumer-parts';
 import { DEAD_LETTER } from '../send-back';
 import type { Wiring } from '../wiring';
@@ -17,7 +16,7 @@ import { ConsumeMessageOrderlyService } from './consume-message-orderly-service'
 import type { ConsumeMessageService } from './consume-message-service';
 import { withAround, withHooks, withTrace } from './hooked-listener';
 import type { ConsumeMessageHook, MessageListener } from './listener';
-import { pushAdvice, type PushConfig, pushRules } from './push-options';
+import { checkPushOptions, pushAdvice, type PushConfig, pushRules } from './push-options';
 
 const listenerRule = callback<MessageListener>();
 
@@ -68,7 +67,7 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
 
   protected readConfig(): PushConfig {
     const config = readOptions('DefaultMQPushConsumer', this.options, pushRules, pushAdvice);
-    checkStartPoint(this.options, config);
+    checkPushOptions(this.options, config);
     return config;
   }
 
@@ -79,6 +78,7 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
     return {
       consumeType: 'CONSUME_PASSIVELY',
       orderly: config.consumeOrderly,
+      orderlyLeaseMs: config.orderlyLeaseMs,
       autoCommit: true,
       pullSize: config.pullBatchSize,
       takeSize: config.consumeMessageBatchMaxSize,

@@ -1,4 +1,5 @@
 import { type TraceOptions, traceRules } from '../../producer/trace/trace-options';
+import { InvalidArgumentError } from '../../remoting/errors';
 import {
   boolean,
   callback,
@@ -9,13 +10,18 @@ import {
   type Rules,
   withDefault,
 } from '../../remoting/options';
-import { consumerAdvice, type ConsumerOptions, consumerRules } from '../consumer-options';
+import { checkStartPoint, consumerAdvice, type ConsumerOptions, consumerRules } from '../consumer-options';
 import type { AroundConsume } from './listener';
 
 /** The options of `DefaultMQPushConsumer`. */
 export interface PushConsumerOptions extends ConsumerOptions, TraceOptions {
   /** One listener call at a time per queue, in order, under the broker's lock. A failure is retried in place. */
   readonly consumeOrderly?: boolean | undefined;
+  /**
+   * In orderly mode, how long after a crash a peer may take the queue. Every member must set the same. A member that
+   * is cut off has a quarter of this time to end its running call. Default: the broker's lock expiry, 60 s.
+   */
+  readonly orderlyLeaseMs?: number | undefined;
   /** How many listener calls may run at once. */
   readonly consumeConcurrency?: number | undefined;
   /** The most messages in one listener call. */
@@ -38,6 +44,7 @@ export const pushRules = {
   ...consumerRules,
   ...traceRules,
   consumeOrderly: withDefault(boolean, false),
+  orderlyLeaseMs: optional(integer(2000, 60_000)),
   consumeConcurrency: withDefault(integer(1, 1_000_000), 20),
   consumeMessageBatchMaxSize: withDefault(integer(1, 65_535), 1),
   pullBatchSize: withDefault(integer(1, 1024), 32),
@@ -49,6 +56,13 @@ export const pushRules = {
 } satisfies Rules<PushConsumerOptions>;
 
 export type PushConfig = Resolved<typeof pushRules>;
+
+/** Refuses options that are valid alone but would be silently ignored together. */
+export function checkPushOptions(options: Omit<PushConsumerOptions, 'logger'>, config: PushConfig): void {
+  checkStartPoint(options, config);
+  if (config.orderlyLeaseMs === undefined || (config.consumeOrderly && config.messageModel === 'CLUSTERING')) return;
+  throw new InvalidArgumentError('orderlyLeaseMs has no effect without consumeOrderly: true, or in broadcast mode.');
+}
 
 export const pushAdvice = {
   ...consumerAdvice,

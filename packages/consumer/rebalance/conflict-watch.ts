@@ -72,7 +72,7 @@ export class ConflictWatch {
 
   #assertOurs(): void {
     this.#parts.subscriptions.renew();
-    void this.#parts.instance.heartbeats.send();
+    void this.#parts.heartbeats.send();
   }
 }
 

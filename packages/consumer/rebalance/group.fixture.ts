@@ -50,3 +50,6 @@ export function progress(...members) {
   const before = members.map(({ seen }) => seen.length);
   return until(() => members.every(({ seen }, index) => seen.length > before[index] + 10), 'each member to deliver');
 }
+
+/** Matches the lock or unlock requests that name a queue of the topic. */
+export const naming = (code, topic) => (request) => request.code === code && request.body.includes(`"${topic}"`);

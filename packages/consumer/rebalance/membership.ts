@@ -1,52 +1,54 @@
-import type { MQClientInstance } from '../../client/mq-client-instance';
+import { keepsPresenceLock } from '../../client/client-id';
+import type { Session } from '../../client/heartbeats';
 import { compareText } from '../../protocol/message-queue';
 import { quote, RocketMQError } from '../../remoting/errors';
 import { now } from '../../remoting/time';
-import { ABSENCE_GRACE_MS } from './queue-lease';
+import type { ConsumerParts } from '../consumer-parts';
+import { SETTLE_MS } from './timings';
 
-/** After a reconnect the broker may have restarted, and lists only the members that have found it again so far. */
-const SETTLE_MS = 1500;
+type Parts = Pick<ConsumerParts, 'instance' | 'heartbeats' | 'config'>;
+
+/** The peers that keep a presence lock, in the order of the sorted `clientIds`, beginning after `clientId`. */
+export function ringOf(clientId: string, clientIds: readonly string[]): string[] {
+  const peers = [...clientIds.filter((id) => id > clientId), ...clientIds.filter((id) => id < clientId)];
+  return [...new Set(peers)].filter(keepsPresenceLock);
+}
 
 /** Who is in the group, as the brokers see it. */
 export class Membership {
-  readonly #instance: MQClientInstance;
-  readonly #consumerGroup: string;
-  /** Brokers that were lost, with when their member list can be believed again. */
-  readonly #unsettled = new Map<string, number>();
+  /** The members that the last round found, sorted. */
+  known: readonly string[] = [];
+  readonly #parts: Parts;
+  /** By broker: the session whose member list was last believed. */
+  readonly #believed = new Map<string, Session>();
   /** This round's answers, by broker. */
   readonly #answers = new Map<string, Promise<string[]>>();
   #seenThisRound = new Set<string>();
-  #known = new Set<string>();
-  /** Members that have vanished, with when. */
-  readonly #absent = new Map<string, number>();
 
-  constructor(instance: MQClientInstance, consumerGroup: string) {
-    this.#instance = instance;
-    this.#consumerGroup = consumerGroup;
+  constructor(parts: Parts) {
+    this.#parts = parts;
   }
 
-  /** Whether the last round listed nobody else, and nobody who has vanished is still being waited for. */
   get alone(): boolean {
-    return this.#absent.size === 0 && this.#known.size === 1 && this.#known.has(this.#instance.clientId);
+    return this.known.length === 1;
   }
 
-  /** Whether a round soon would learn something: a broker is settling, or an absent member's time is running out. */
-  get inFlux(): boolean {
-    return this.#absent.size > 0 || [...this.#unsettled.values()].some((at) => at < Infinity);
+  get ring(): string[] {
+    return ringOf(this.#parts.instance.clientId, this.known);
   }
 
-  brokerLost(brokerName: string): void {
-    this.#unsettled.set(brokerName, Infinity);
+  /** Whether one of these brokers has a member list that can be believed, and that no round has read yet. */
+  hasNews(brokerNames: Iterable<string>): boolean {
+    return [...brokerNames].some((name) => ![undefined, this.#believed.get(name)].includes(this.#believable(name)));
   }
 
-  brokerJoined(brokerName: string): void {
-    if (this.#unsettled.has(brokerName)) this.#unsettled.set(brokerName, now() + SETTLE_MS);
-  }
-
-  beginRound(): void {
+  beginRound(brokerNames: Iterable<string>): void {
+    for (const name of brokerNames) {
+      const session = this.#believable(name);
+      if (session) this.#believed.set(name, session);
+    }
     this.#answers.clear();
     this.#seenThisRound = new Set();
-    for (const [name, at] of this.#unsettled) if (at <= now()) this.#unsettled.delete(name);
   }
 
   /**
@@ -65,39 +67,39 @@ export class Membership {
       for (const id of list) inList.set(id, (inList.get(id) ?? 0) + 1);
       for (const [id, count] of inList) counts.set(id, Math.max(count, counts.get(id) ?? 0));
     }
-    if (!counts.has(this.#instance.clientId)) throw this.#unlisted();
+    if (!counts.has(this.#parts.instance.clientId)) throw this.#unlisted();
     for (const id of counts.keys()) this.#seenThisRound.add(id);
     return [...counts].flatMap(([id, count]) => Array<string>(count).fill(id)).sort(compareText);
   }
 
-  /** Says whether members have joined or left, and which have now been gone for long enough to be taken for dead. */
-  endRound(): { joined: boolean; left: boolean; departed: string[] } {
-    const [seen, before] = [this.#seenThisRound, this.#known];
-    if (seen.size === 0) return { joined: false, left: false, departed: [] };
-    this.#known = seen;
-    for (const id of before) if (!seen.has(id)) this.#absent.set(id, now());
-    for (const id of seen) this.#absent.delete(id);
-    const departed = [...this.#absent].filter(([, at]) => now() - at >= ABSENCE_GRACE_MS).map(([id]) => id);
-    for (const id of departed) this.#absent.delete(id);
-    return {
-      joined: [...seen].some((id) => !before.has(id)),
-      left: [...before].some((id) => !seen.has(id)),
-      departed,
-    };
+  /** Says whether members have joined or left. */
+  endRound(): { joined: boolean; left: boolean } {
+    const [seen, before] = [this.#seenThisRound, new Set(this.known)];
+    if (seen.size === 0) return { joined: false, left: false };
+    this.known = [...seen].sort(compareText);
+    return { joined: this.known.some((id) => !before.has(id)), left: [...before].some((id) => !seen.has(id)) };
+  }
+
+  /** The master's session, or else a slave's. After a reconnect, the other members get time to find the broker too. */
+  #believable(brokerName: string): Session | undefined {
+    const believed = this.#believed.get(brokerName);
+    return this.#parts.heartbeats
+      .sessions(brokerName)
+      .find((session) => !believed || session === believed || now() - session.since >= SETTLE_MS);
   }
 
   #ask(brokerName: string): Promise<string[]> | undefined {
-    const { heartbeats, groups, routes } = this.#instance;
-    const address = heartbeats.joinedAddress(brokerName);
-    if (address === undefined || (address === routes.knownMaster(brokerName) && this.#unsettled.has(brokerName)))
-      return undefined;
-    const answer = this.#answers.get(brokerName) ?? groups.members(brokerName, this.#consumerGroup, address);
+    const { instance, config } = this.#parts;
+    const session = this.#believable(brokerName);
+    if (!session) return undefined;
+    const answer =
+      this.#answers.get(brokerName) ?? instance.groups.members(brokerName, config.consumerGroup, session.address);
     this.#answers.set(brokerName, answer);
     return answer;
   }
 
   #unlisted(): RocketMQError {
-    const message = `The brokers do not list this member in ${quote(this.#consumerGroup)}. If they do not create groups by themselves, create it.`;
+    const message = `The brokers do not list this member in ${quote(this.#parts.config.consumerGroup)}. If they do not create groups by themselves, create it.`;
     return new RocketMQError('NOT_A_MEMBER', message, { retriable: true });
   }
 }

@@ -6,18 +6,19 @@ import { ConnectionError, RocketMQError } from '../../remoting/errors';
 import { Backoff, now, unlessAborted, within } from '../../remoting/time';
 import type { ConsumerParts } from '../consumer-parts';
 import { QueueCommitter } from '../offsets/queue-committer';
+import { RemoteBrokerOffsetStore } from '../offsets/remote-broker-offset-store';
 import { ProcessQueue } from '../pull/process-queue';
 import type { PullLoop } from '../pull/pull-loop';
 import { QueueGate } from '../pull/queue-gate';
 import type { QueueStatus } from '../status';
-import { commitLast } from './last-commit';
+import { commitLast, commitOnSlaves } from './last-commit';
+import { OwnershipCheck } from './ownership-check';
 import { QueueFaults } from './queue-faults';
 import { QueueLease } from './queue-lease';
 import type { QueueLocks } from './queue-locks';
 import { QueueMonitor } from './queue-monitor';
+import { HANDOVER_SLACK_MS, lockTimes } from './timings';
 
-/** What the next owner allows, beyond `drainTimeoutMs`, for the last commit and the unlock. */
-const HANDOVER_SLACK_MS = 5000;
 /** In a shutdown: how long an aborted orderly listener gets to return before its lock is left to expire. */
 const ABORT_GRACE_MS = 500;
 
@@ -27,6 +28,8 @@ export interface OwnedQueueOptions {
   /** Undefined when the queue is not shared with other members. */
   readonly locks: QueueLocks | undefined;
   readonly isAlone: () => boolean;
+  /** Resolves when the route has been looked at once more, as a shutdown does before its last commits. */
+  readonly routeChecked: () => Promise<unknown> | undefined;
   readonly onEnded: () => void;
 }
 
@@ -47,6 +50,7 @@ export class OwnedQueue {
   readonly #gate = new QueueGate(() => this.#run?.queue.wake());
   readonly #lease: QueueLease | undefined;
   readonly #committer: QueueCommitter;
+  readonly #check: OwnershipCheck;
   readonly #monitor: QueueMonitor;
   readonly #faults: QueueFaults;
   readonly #leaving = new AbortController();
@@ -60,6 +64,7 @@ export class OwnedQueue {
 
   constructor(parts: ConsumerParts, options: OwnedQueueOptions) {
     const { queue, locks } = options;
+    const { routes } = parts.instance;
     this.queue = queue;
     this.key = queueKey(queue);
     this.selector = options.selector;
@@ -74,9 +79,23 @@ export class OwnedQueue {
       store: parts.store,
       target: () => this.#checkedTarget(),
       position: () => this.#run?.queue.committable ?? 0,
+      master: () => {
+        const master = routes.knownMaster(queue.brokerName);
+        return master !== undefined && routes.reader(queue.brokerName) === master ? master : undefined;
+      },
+      refreshRoute: () => routes.refresh(queue.topic).catch(() => undefined),
       onMoved: (offset, byPeer) => (byPeer ? this.#jump(offset) : this.reset(offset)),
     });
     this.#lease = locks && this.#newLease();
+    this.#check = new OwnershipCheck({
+      gate: this.#gate,
+      strict: parts.traits.orderly,
+      term: (at) => (locks ? locks.term(at) : parts.heartbeats.session(queue.brokerName)),
+      trustUntil: locks && ((at) => this.#trustUntil(at)),
+      onDoubt: () => this.#committer.doubt(),
+      confirmOffset: () => this.#commitQuietly(),
+      onOpen: () => this.#run?.queue.wake(),
+    });
     if (this.#lease) locks?.want(queue, this.#lease);
     else void this.#open();
   }
@@ -97,6 +116,11 @@ export class OwnedQueue {
 
   get hopeless(): boolean {
     return this.#faults.hopeless;
+  }
+
+  /** Whether its requests have been failing lately, as they do on a master that has been replaced. */
+  get failing(): boolean {
+    return this.#faults.failing && !this.hopeless;
   }
 
   status(): QueueStatus {
@@ -124,11 +148,12 @@ export class OwnedQueue {
   }
 
   /** Stores the offset of what has finished. */
-  commit(): Promise<void> {
+  async commit(): Promise<void> {
     this.#approved = this.#run?.queue.committable;
-    return this.#approved === this.#committer.stored && !this.#committer.busy
-      ? Promise.resolve()
-      : this.#committer.commit();
+    if (this.#approved === this.#committer.stored && !this.#committer.busy) return;
+    if (!this.#isTrusted(now())) await this.#options.locks?.sync();
+    this.follow(now());
+    await this.#committer.commit();
   }
 
   /** Goes on from the offset that `find` gives, at the user's wish. Nothing is handed out meanwhile. */
@@ -146,13 +171,13 @@ export class OwnedQueue {
     this.#jump(offset);
   }
 
-  brokerLost(): void {
-    this.#lease?.doubt();
-    this.#committer.doubt();
-    if (this.#lease && this.#parts.traits.orderly) this.#gate.leaseUntil = 0;
+  /** Shuts or opens the gate, and doubts the stored offset, if the term on the broker has changed. */
+  follow(at: number): void {
+    if (this.#run && !this.#ended) this.#check.update(at);
   }
 
   tick(at: number, commitIntervalMs: number): void {
+    this.follow(at);
     if (!this.#run || this.releasing) return;
     const { budget } = this.#parts.host;
     if (budget.starved) this.#run.loop.shed(budget.share);
@@ -171,10 +196,11 @@ export class OwnedQueue {
       queue: this.queue,
       health,
       strict: traits.orderly,
+      trustMs: lockTimes(traits.orderly, traits.orderlyLeaseMs).trustMs,
       patienceMs: config.drainTimeoutMs + HANDOVER_SLACK_MS,
       isAlone: this.#options.isAlone,
-      hasSlave: () => this.#hasSlave(),
-      onSecured: () => void (this.#run ? this.#extendLease() : this.#open()),
+      onlySlaveIsUp: () => this.#onlySlaveIsUp(),
+      onSecured: () => (this.#run ? this.follow(now()) : void this.#open()),
       onDelayed: () => this.#onAttempted(),
       onLost: () => this.#lose(),
     });
@@ -187,13 +213,14 @@ export class OwnedQueue {
     const backoff = new Backoff(100, 1000);
     while (!this.#run && !this.releasing) {
       try {
+        this.#check.begin();
         // The topic's start offsets have all been stored, so a queue without one is new.
         const offset = (await this.#committer.load()) ?? 0;
         if (this.releasing) return;
         this.#faults.clear('offset');
-        if (this.#parts.traits.orderly) this.#gate.leaseUntil = this.#lease?.trustUntil ?? Infinity;
         this.#begin(offset);
         this.#approved = offset;
+        this.follow(now());
         void this.#gate.hold(() => reader.gained(this.queue, this.#leaving.signal));
         this.#onAttempted();
       } catch (error) {
@@ -246,30 +273,21 @@ export class OwnedQueue {
     this.#parts.reader.aborted(this.#run.queue);
   }
 
-  /** After a lapse, an orderly queue first checks that no other member has moved on meanwhile. */
-  async #extendLease(): Promise<void> {
-    if (!this.#parts.traits.orderly) return;
-    const backoff = new Backoff(100, 1000);
-    while (now() >= this.#gate.leaseUntil && !this.releasing) {
-      this.#committer.doubt();
-      if (!this.#isTrusted(now())) return;
-      if (await this.#commitQuietly()) break;
-      await backoff.wait(this.#leaving.signal);
-    }
-    this.#gate.leaseUntil = this.#lease?.trustUntil ?? Infinity;
-    this.#run?.queue.wake();
-  }
-
   #target(): number | undefined {
     return this.#parts.traits.autoCommit ? this.#run?.queue.committable : this.#approved;
   }
 
   #isTrusted(at: number): boolean {
-    return !this.#ended && at < (this.#lease?.trustUntil ?? Infinity);
+    return !this.#ended && at < this.#trustUntil(at);
+  }
+
+  #trustUntil(at: number): number {
+    return this.#lease?.trustUntil(this.#options.locks?.term(at)) ?? Infinity;
   }
 
   #checkedTarget(): number | undefined {
     if (this.#isTrusted(now())) return this.#target();
+    if (this.#ended && this.#target() === this.#committer.stored) return undefined;
     throw new ConnectionError(`Cannot commit ${this.key} until its broker confirms that the queue is still ours.`);
   }
 
@@ -294,7 +312,7 @@ export class OwnedQueue {
       if (!drained) this.#reportUndrained();
       await this.#commitLast();
     }
-    if ((await this.#outwaitListener()) && !this.#ended) await this.#unlock();
+    if ((await this.#outwaitListener()) && !this.#ended) this.#options.locks?.release(this.queue);
     this.#end();
     this.#options.onEnded();
   }
@@ -320,37 +338,44 @@ export class OwnedQueue {
     const { config, health, closing } = this.#parts;
     const committer = this.#committer;
     // While its broker is down nobody can consume the queue, and only we can mend an offset that a crash has set back.
-    const mayOutwaitBroker = (): boolean => this.#lease !== undefined && !closing.aborted && !this.#hasSlave();
+    const mayOutwaitBroker = (): boolean => this.#lease !== undefined && !closing.aborted && !this.#onlySlaveIsUp();
     const isUnsaved = (): boolean => committer.busy || ![undefined, committer.stored].includes(this.#target());
-    const needsCheck = (): boolean => committer.doubtful && (this.#isTrusted(now()) || mayOutwaitBroker());
+    // A lock that is not trusted is soon confirmed or refused, unless the master is down.
+    const mayCheck = (): boolean =>
+      this.#isTrusted(now()) || this.#isMasterUp() || this.#onlySlaveIsUp() || mayOutwaitBroker();
+    const isDue = (): boolean => {
+      this.follow(now());
+      return !this.#ended && (isUnsaved() || (committer.doubtful && mayCheck()));
+    };
+    await this.#options.routeChecked();
     const fault = await commitLast({
       key: this.key,
       committer,
       faults: this.#faults,
       timeoutMs: config.requestTimeoutMs,
-      isDue: () => !this.#ended && (isUnsaved() || needsCheck()),
+      isDue,
       mayOutwaitBroker,
+      onMasterDown: async () => {
+        const offset = this.#parts.store instanceof RemoteBrokerOffsetStore ? this.#target() : undefined;
+        if (offset !== undefined && this.#onlySlaveIsUp()) await commitOnSlaves(this.#parts, this.queue, offset);
+      },
     });
     if (fault) health.fault(this.queue.brokerName, fault);
   }
 
-  /** Whether a slave stands in for the queue's master. */
-  #hasSlave(): boolean {
-    const { routes, heartbeats } = this.#parts.instance;
-    const { brokerName } = this.queue;
-    return ![undefined, routes.knownMaster(brokerName)].includes(heartbeats.joinedAddress(brokerName));
+  #isMasterUp(): boolean {
+    return this.#parts.heartbeats.session(this.queue.brokerName) !== undefined;
   }
 
-  async #unlock(): Promise<void> {
-    const released = this.#options.locks?.release(this.queue);
-    if (this.#parts.instance.heartbeats.joinedAddress(this.queue.brokerName) !== undefined) await released;
+  #onlySlaveIsUp(): boolean {
+    return !this.#isMasterUp() && this.#parts.heartbeats.sessions(this.queue.brokerName).length > 0;
   }
 
-  /** The new owner has read the offset already, so nothing is committed. */
   #lose(): void {
     const { health, reader } = this.#parts;
     const message = `Another member took ${this.key} while this one was out of touch. Recent messages may repeat.`;
     this.#leave();
+    void this.#committer.commitIfUnmoved(this.#target());
     this.#abortRun();
     if (this.#run) reader.lost(this.queue);
     this.#end();

@@ -24,6 +24,10 @@ export class QueueFaults {
     return now() >= Math.min(this.#hopelessAt.pull, this.#hopelessAt.offset);
   }
 
+  get failing(): boolean {
+    return Math.min(this.#hopelessAt.pull, this.#hopelessAt.offset) < Infinity;
+  }
+
   failed(activity: Activity, error: unknown): void {
     if (this.#ended) return;
     const deleted = isRefusal(error, ResponseCode.TOPIC_NOT_EXIST);

@@ -4,22 +4,24 @@ import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { retryTopicOf } from '../../protocol/names';
 import type { MessageSelector } from '../../protocol/selector';
 import { quote, RocketMQError } from '../../remoting/errors';
-import { now } from '../../remoting/time';
+import { now, within } from '../../remoting/time';
 import type { ConsumerParts } from '../consumer-parts';
 import { asOutage } from '../health';
 import { RemoteBrokerOffsetStore } from '../offsets/remote-broker-offset-store';
-import { allocate } from './allocate';
+import { BrokerPeers } from './broker-peers';
 import { ConflictWatch } from './conflict-watch';
-import { Membership } from './membership';
+import { Membership, ringOf } from './membership';
 import { OwnedQueue } from './owned-queue';
-import { QueueLocks } from './queue-locks';
 import { RouteWatch } from './route-watch';
 import { SelectorCheck } from './selector-check';
+import { type Share, shareOf } from './share';
 
 /** Routes and members are looked at this often, since notices may be lost and new queues are not announced. */
 const INTERVAL_MS = 4000;
 const AWAITED_ROUTE_INTERVAL_MS = 500;
-const RETRY_MS = 250;
+const RETRY_MS = 1000;
+/** How long a shutdown waits for the name servers, which may be down. */
+const LAST_ROUTE_MS = 500;
 
 /** Decides which queues this member owns, and starts and ends each ownership. */
 export class RebalanceImpl {
@@ -30,11 +32,14 @@ export class RebalanceImpl {
   readonly #membership: Membership;
   readonly #conflicts: ConflictWatch;
   readonly #selectors: SelectorCheck;
-  readonly #locks = new Map<string, QueueLocks>();
+  /** By broker. Empty unless queues are shared. */
+  readonly #peers = new Map<string, BrokerPeers>();
   /** The last share of each topic. */
-  readonly #shares = new Map<string, readonly MessageQueue[]>();
+  readonly #shares = new Map<string, Share>();
   readonly #round = new SerialTask(() => this.#rebalance());
-  #started = false;
+  /** `joining` begins with the first heartbeat. */
+  #phase: 'checking' | 'joining' | 'started' = 'checking';
+  #lastRoute: Promise<unknown> | undefined;
   #roundDueAt = Infinity;
   #refreshedAt = now();
   #peekedAt = now();
@@ -44,13 +49,14 @@ export class RebalanceImpl {
   constructor(parts: ConsumerParts) {
     this.#parts = parts;
     this.#routes = new RouteWatch(parts);
-    this.#membership = new Membership(parts.instance, parts.config.consumerGroup);
+    this.#membership = new Membership(parts);
     this.#conflicts = new ConflictWatch(parts);
     this.#selectors = new SelectorCheck(parts);
+    parts.heartbeats.onChange = () => this.#followChange();
   }
 
   get started(): boolean {
-    return this.#started;
+    return this.#phase === 'started';
   }
 
   /** The brokers that serve its topics or hold its queues. */
@@ -60,19 +66,20 @@ export class RebalanceImpl {
 
   /** Fetches routes, checks selectors, heartbeats and rebalances for the first time. It may be called again if it rejects. */
   async start(): Promise<void> {
-    const { instance, subscriptions } = this.#parts;
+    const { heartbeats, subscriptions } = this.#parts;
     await this.#routes.refresh(subscriptions.topics);
     for (const topic of subscriptions.userTopics) await this.#selectors.check(topic, this.#routes.get(topic));
-    await instance.heartbeats.send();
+    this.#phase = 'joining';
+    await this.#reachBrokers(true);
     const brokers = [...this.brokerNames()];
-    const failures = brokers.flatMap((name) => instance.heartbeats.failure(name) ?? []);
-    const noneJoined = brokers.every((name) => instance.heartbeats.joinedAddress(name) === undefined);
+    const failures = brokers.flatMap((name) => heartbeats.failure(name) ?? []);
+    const noneJoined = brokers.every((name) => heartbeats.sessions(name).length === 0);
     const fatal = failures.find((error) => !error.retriable) ?? (noneJoined ? failures[0] : undefined);
     if (fatal) throw fatal;
     // The first heartbeat has just created the retry topic.
-    await this.#routes.refresh(this.#routes.awaited);
+    await this.#routes.refresh(this.#routes.awaited(new Set()));
     await this.#round.run();
-    this.#started = true;
+    this.#phase = 'started';
     await this.attempted();
   }
 
@@ -82,7 +89,8 @@ export class RebalanceImpl {
   }
 
   membersChanged(): void {
-    if (this.#started) void this.#update();
+    for (const peers of this.#peers.values()) peers.membersChanged();
+    if (this.started) void this.#update();
     else this.#roundDueAt = 0;
   }
 
@@ -94,8 +102,8 @@ export class RebalanceImpl {
       if (owned.selector !== this.#parts.subscriptions.selectorOf(owned.queue.topic)) void owned.release();
     }
     this.#conflicts.startOver();
-    await this.#parts.instance.heartbeats.send();
-    if (this.#started) await this.#update();
+    await this.#parts.heartbeats.send();
+    if (this.started) await this.#update();
     else this.#refreshedAt = -Infinity;
   }
 
@@ -106,20 +114,9 @@ export class RebalanceImpl {
     await refreshed;
   }
 
-  brokerLost(brokerName: string, error: RocketMQError): void {
-    this.#locksOn(brokerName).brokerLost(error);
-    this.#membership.brokerLost(brokerName);
-    this.#routes.brokerLost(brokerName);
-    for (const owned of this.owned.values()) if (owned.queue.brokerName === brokerName) owned.brokerLost();
-  }
-
-  brokerJoined(brokerName: string): void {
-    this.#membership.brokerJoined(brokerName);
-    this.#locks.get(brokerName)?.brokerJoined();
-    this.#roundDueAt = 0;
-  }
-
+  /** Compares what is with what should be. Events only make parts of this happen sooner. */
   tick(at: number): void {
+    this.#followBrokers(at);
     // Commits are spaced further apart the more there are, and stay within a second.
     const onBroker = this.#parts.store instanceof RemoteBrokerOffsetStore;
     const commitIntervalMs = onBroker ? Math.min(600, 50 + 2 * this.owned.size) : 400;
@@ -127,22 +124,54 @@ export class RebalanceImpl {
       this.#queuesTickedAt = at;
       for (const owned of this.owned.values()) owned.tick(at, commitIntervalMs);
     }
-    for (const locks of this.#locks.values()) locks.tick(at);
-    if (!this.#started || this.#parts.closing.aborted) return;
+    if (!this.started) return;
 
+    // Routes are followed during a shutdown too, since the last commit has to reach the present master.
     if (at - this.#refreshedAt >= INTERVAL_MS && this.#refreshing === 0) void this.#update();
     else if (at >= this.#roundDueAt) void this.#rebalanceQuietly();
     if (at - this.#peekedAt >= AWAITED_ROUTE_INTERVAL_MS && this.#refreshing === 0) {
       this.#peekedAt = at;
-      const { awaited } = this.#routes;
+      const awaited = this.#routes.awaited(this.#troubledBrokers());
       if (awaited.length > 0) void this.#refresh(awaited);
     }
-    if (this.#isShared()) this.#conflicts.tick(at, this.#membership.alone, () => this.brokerNames());
+    if (!this.#isShared() || this.#parts.closing.aborted) return;
+    if (this.#membership.hasNews(this.#routes.brokerNames)) this.#roundDueAt = 0;
+    this.#conflicts.tick(at, this.#membership.alone, () => this.brokerNames());
   }
 
   /** Drains, commits and unlocks every queue. `closing` has fired, so no round takes another. */
   async releaseAll(): Promise<void> {
+    const { instance, subscriptions } = this.#parts;
+    const hasSlaves = [...this.brokerNames()].some((name) => instance.routes.addressesOf(name).length > 1);
+    // A master that has been demoted still takes commits, and they are then lost.
+    if (hasSlaves && this.started) this.#lastRoute = within(LAST_ROUTE_MS, this.#refresh(subscriptions.topics));
     await Promise.all([...this.owned.values()].map((owned) => owned.release()));
+    await Promise.all([...this.#peers.values()].map((peers) => peers.leave()));
+  }
+
+  /** Sends the heartbeats and lock requests that are due. */
+  #followBrokers(at: number): void {
+    if (this.#phase === 'checking') return;
+    const names = this.brokerNames();
+    this.#parts.heartbeats.tick(at, names);
+    if (this.#isShared()) for (const name of names) this.#peersOn(name);
+    for (const peers of this.#peers.values()) peers.tick(at, this.#parts.closing.aborted);
+  }
+
+  /** A connection or a master may have changed, and a queue must not go on under its old lock until the next tick. */
+  #followChange(): void {
+    this.#followBrokers(now());
+    for (const owned of this.owned.values()) owned.follow(now());
+  }
+
+  #reachBrokers(retry: boolean): Promise<void> {
+    this.#followBrokers(now());
+    return this.#parts.heartbeats.reachAll(retry);
+  }
+
+  #troubledBrokers(): Set<string> {
+    const failing = [...this.owned.values()].filter((owned) => owned.failing).map(({ queue }) => queue.brokerName);
+    return new Set([...failing, ...this.#routes.brokerNames.filter((name) => !this.#parts.heartbeats.session(name))]);
   }
 
   /** Whether queues are shared out among the group's members. */
@@ -157,74 +186,74 @@ export class RebalanceImpl {
       if (!this.#parts.closing.aborted) this.#routes.reportFailure(error);
     });
     this.#refreshing--;
+    this.#followChange();
     if (changed) await this.#rebalanceQuietly();
   }
 
   async #rebalanceQuietly(): Promise<void> {
     this.#roundDueAt = Infinity;
     // Each topic's failure has been reported.
-    await this.#round.run().catch(() => (this.#roundDueAt = Math.min(this.#roundDueAt, now() + 4 * RETRY_MS)));
+    await this.#round.run().catch(() => (this.#roundDueAt = Math.min(this.#roundDueAt, now() + RETRY_MS)));
   }
 
   async #rebalance(): Promise<void> {
-    const { instance, subscriptions, closing } = this.#parts;
+    const { subscriptions, closing } = this.#parts;
     if (closing.aborted) return;
-    await instance.heartbeats.reachNewBrokers();
-    this.#membership.beginRound();
+    await this.#reachBrokers(false);
+    this.#membership.beginRound(this.#routes.brokerNames);
     const topics = new Set([...subscriptions.topics, ...this.#shares.keys()]);
     const results = await Promise.allSettled([...topics].map((topic) => this.#rebalanceTopic(topic)));
     if (closing.aborted) return;
 
-    const { joined, left, departed } = this.#membership.endRound();
+    const { joined, left } = this.#membership.endRound();
     if (left) this.#conflicts.startOver();
     if (joined) this.#conflicts.lookSoon();
-    if (!this.#parts.traits.orderly) for (const clientId of departed) this.#releaseFencesOf(clientId);
-    if (this.#membership.inFlux) this.#roundDueAt = Math.min(this.#roundDueAt, now() + RETRY_MS);
+    const { known, ring } = this.#membership;
+    const watched = [...this.#shares.values()].flatMap((share) => share.watched);
+    for (const peers of this.#peers.values()) peers.setPeers(known, ring, watched);
+    this.#followBrokers(now());
     this.#noteIdleness();
     for (const result of results) if (result.status === 'rejected') throw result.reason;
   }
 
   async #rebalanceTopic(topic: string): Promise<void> {
-    const { health, subscriptions, closing, instance } = this.#parts;
+    const { health, subscriptions, closing, heartbeats } = this.#parts;
     try {
       const selector = subscriptions.selectorOf(topic);
       // One route serves the whole decision: a newer one may arrive meanwhile, and then has a round of its own.
       const route = this.#routes.get(topic);
-      const share = selector ? await this.#shareOf(topic, route) : [];
+      const share = selector ? await this.#shareOf(topic, route) : only([]);
       health.clear(`rebalance ${topic}`);
       if (share && !closing.aborted && selector === subscriptions.selectorOf(topic))
         this.#apply(topic, share, route?.brokerNames ?? [], selector);
     } catch (error) {
       if (closing.aborted) return;
       const subject = this.#routes.get(topic)?.brokerNames[0] ?? topic;
-      if (this.#started) health.raise(`rebalance ${topic}`, subject, asOutage('BROKER_UNREACHABLE', error));
+      if (this.started) health.raise(`rebalance ${topic}`, subject, asOutage('BROKER_UNREACHABLE', error));
       // The broker may have forgotten this member.
-      void instance.heartbeats.send();
+      void heartbeats.send();
       throw error;
     }
   }
 
   /** Undefined when that cannot be told at present, in which case nothing changes. */
-  async #shareOf(topic: string, route: TopicRoute | undefined): Promise<readonly MessageQueue[] | undefined> {
+  async #shareOf(topic: string, route: TopicRoute | undefined): Promise<Share | undefined> {
     const { config, instance, subscriptions, startOffsets } = this.#parts;
     if (!this.#routes.has(topic)) return undefined;
     await this.#selectors.check(topic, route);
     await startOffsets.settle(topic, route?.readQueues ?? [], !subscriptions.assigned);
-    if (subscriptions.assigned) return subscriptions.assigned.filter((queue) => queue.topic === topic);
-    if (!route || !this.#isShared()) return route?.readQueues ?? [];
+    if (subscriptions.assigned) return only(subscriptions.assigned.filter((queue) => queue.topic === topic));
+    if (!route || !this.#isShared()) return only(route?.readQueues ?? []);
     const clientIds = await this.#membership.members(route.brokerNames);
+    if (!clientIds) return undefined;
     const { consumerGroup, allocateMessageQueueStrategy: strategy } = config;
     const { namespace, clientId } = instance;
-    return clientIds && allocate({ strategy, namespace, consumerGroup, clientId, queues: route.readQueues, clientIds });
+    const request = { strategy, namespace, consumerGroup, clientId, queues: route.readQueues, clientIds };
+    return shareOf(request, ringOf(clientId, clientIds), (name) => this.#peersOn(name).absent);
   }
 
-  #apply(
-    topic: string,
-    share: readonly MessageQueue[],
-    routed: readonly string[],
-    selector: MessageSelector | undefined,
-  ): void {
-    const wanted = new Map(share.map((queue) => [queueKey(queue), queue]));
+  #apply(topic: string, share: Share, routed: readonly string[], selector: MessageSelector | undefined): void {
+    const wanted = new Map(share.own.map((queue) => [queueKey(queue), queue]));
     for (const owned of this.owned.values()) {
       if (owned.queue.topic !== topic || owned.releasing) continue;
       // A restarting broker leaves the route. Letting go then would lose the last commit, and so repeat messages.
@@ -235,26 +264,27 @@ export class RebalanceImpl {
     }
     for (const [key, queue] of wanted) if (selector && !this.owned.has(key)) this.#take(key, queue, selector);
     this.#announce(topic, [...wanted.values()]);
+    this.#shares.set(topic, { own: [...wanted.values()], watched: share.watched });
     if (!selector) this.#shares.delete(topic);
   }
 
   #take(key: string, queue: MessageQueue, selector: MessageSelector): void {
-    const locks = this.#isShared() ? this.#locksOn(queue.brokerName) : undefined;
+    const locks = this.#isShared() ? this.#peersOn(queue.brokerName).queueLocks : undefined;
     const onEnded = (): void => {
       this.owned.delete(key);
       // It may have become ours again while it was being released.
       this.#roundDueAt = 0;
     };
-    this.owned.set(
-      key,
-      new OwnedQueue(this.#parts, { queue, selector, locks, isAlone: () => this.#membership.alone, onEnded }),
-    );
+    const [isAlone, routeChecked] = [
+      (): boolean => this.#membership.alone,
+      (): Promise<unknown> | undefined => this.#lastRoute,
+    ];
+    this.owned.set(key, new OwnedQueue(this.#parts, { queue, selector, locks, isAlone, routeChecked, onEnded }));
   }
 
   #announce(topic: string, queues: MessageQueue[]): void {
     const { health, config } = this.#parts;
-    const before = this.#shares.get(topic) ?? [];
-    this.#shares.set(topic, queues);
+    const before = this.#shares.get(topic)?.own ?? [];
     const [added, removed] = [without(queues, before), without(before, queues)];
     if (added.length + removed.length === 0 || topic === retryTopicOf(config.consumerGroup)) return;
     health.log('info', { topic, queues: queues.length, added: added.length, removed: removed.length }, 'Rebalanced.');
@@ -264,7 +294,7 @@ export class RebalanceImpl {
   #noteIdleness(): void {
     const { health, subscriptions, config } = this.#parts;
     const topics = subscriptions.userTopics.filter((topic) => this.#routes.get(topic));
-    if (topics.length === 0 || topics.some((topic) => this.#shares.get(topic)?.length !== 0)) {
+    if (topics.length === 0 || topics.some((topic) => this.#shares.get(topic)?.own.length !== 0)) {
       health.clear('share');
       return;
     }
@@ -277,30 +307,16 @@ export class RebalanceImpl {
     );
   }
 
-  /**
-   * Orderly members lock under the group's name, as Java's do. Others lock under its retry topic's name, which an ACL
-   * treats as the group: a lock under the real name would make a 5.x broker dead-letter retries sent by the fallback.
-   */
-  #locksOn(brokerName: string): QueueLocks {
-    const { instance, config, traits } = this.#parts;
-    const consumerGroup = traits.orderly ? config.consumerGroup : retryTopicOf(config.consumerGroup);
-    const locks =
-      this.#locks.get(brokerName) ??
-      new QueueLocks(instance.groups, brokerName, { consumerGroup, clientId: instance.clientId });
-    this.#locks.set(brokerName, locks);
-    return locks;
+  #peersOn(brokerName: string): BrokerPeers {
+    const peers =
+      this.#peers.get(brokerName) ?? new BrokerPeers(this.#parts, brokerName, () => void this.#rebalanceQuietly());
+    this.#peers.set(brokerName, peers);
+    return peers;
   }
+}
 
-  /** Spares a dead member's successors the minute until its locks expire. */
-  #releaseFencesOf(clientId: string): void {
-    const queues = this.#parts.subscriptions.topics.flatMap((topic) => this.#routes.get(topic)?.readQueues ?? []);
-    for (const brokerName of new Set(queues.map((queue) => queue.brokerName))) {
-      void this.#locksOn(brokerName).releaseFor(
-        clientId,
-        queues.filter((queue) => queue.brokerName === brokerName),
-      );
-    }
-  }
+function only(own: readonly MessageQueue[]): Share {
+  return { own, watched: [] };
 }
 
 function without(queues: readonly MessageQueue[], others: readonly MessageQueue[]): MessageQueue[] {

@@ -8,8 +8,6 @@ import { asOutage } from '../health';
 
 /** How long a broker that has left the route is expected back, in case it is only restarting. */
 export const VANISHED_BROKER_MS = 120_000;
-/** How long the name servers may take to drop a broker whose connection has closed. */
-const LEAVING_BROKER_MS = 2000;
 
 /** The routes of a consumer's topics, as of its own last look. */
 export class RouteWatch {
@@ -27,13 +25,17 @@ export class RouteWatch {
     return [...this.#routes.values()].flatMap((route) => route?.brokerNames ?? []);
   }
 
-  /** Topics whose route is expected to change soon: one that is missing or unsteady, or a retry topic not yet on every broker. */
-  get awaited(): string[] {
+  /**
+   * Topics whose route is expected to change soon: one that is missing, unsteady or on a broker in trouble, which may get
+   * another master, and a retry topic that is not yet on every broker.
+   */
+  awaited(troubled: ReadonlySet<string>): string[] {
     const { topics, userTopics } = this.#parts.subscriptions;
     const brokers = userTopics.flatMap((topic) => this.get(topic)?.brokerNames ?? []);
     return topics.filter((topic) => {
       const route = this.get(topic);
       if (now() < (this.#unsteadyUntil.get(topic) ?? 0)) return true;
+      if (route?.brokerNames.some((name) => troubled.has(name))) return true;
       return !route || (!userTopics.includes(topic) && brokers.some((name) => !route.brokerNames.includes(name)));
     });
   }
@@ -45,13 +47,6 @@ export class RouteWatch {
 
   get(topic: string): TopicRoute | undefined {
     return this.#routes.get(topic);
-  }
-
-  brokerLost(brokerName: string): void {
-    for (const [topic, route] of this.#routes) {
-      const until = Math.max(now() + LEAVING_BROKER_MS, this.#unsteadyUntil.get(topic) ?? 0);
-      if (route?.brokerNames.includes(brokerName)) this.#unsteadyUntil.set(topic, until);
-    }
   }
 
   /** Resolves to whether anything changed. Rejects if no name server answers, and then keeps what it knew. */

@@ -6,6 +6,7 @@ import {
   bodies,
   delivered,
   faultsOf,
+  naming,
   problemsOf,
   progress,
   queuesOf,
@@ -152,12 +153,12 @@ describe('a member that vanishes', () => {
     expect(faultsOf(peer)).toEqual([]);
 
     const asked = latch();
-    faults.intercept(RequestCode.LOCK_BATCH_MQ, async ({ forward }) => {
+    faults.intercept(naming(RequestCode.LOCK_BATCH_MQ, topic), async ({ forward }) => {
       if (when === 'after') await until(() => peer.status().queues.filter((mq) => mq.topic === topic).length === 1);
       await forward();
       asked.open();
     });
-    peerFaults.intercept(RequestCode.UNLOCK_BATCH_MQ, () => when === 'before' && asked.opened);
+    peerFaults.intercept(naming(RequestCode.UNLOCK_BATCH_MQ, topic), () => when === 'before' && asked.opened);
     await Promise.all(['namesrv', 'broker-a'].map((server) => faults.heal(server)));
     await until(() => signals[0].aborted);
     await sharedEvenly([absent, peer], topic, 2);
@@ -180,7 +181,7 @@ describe('a member that vanishes', () => {
     const successor = await start(undefined, { drainTimeoutMs: 120_000 });
     await idle();
     expect(delivered(successor)).toEqual([0]);
-    expect(new Set(faultsOf(successor))).toEqual(new Set(['HANDOVER_UNFENCED']));
+    expect(faultsOf(successor)).toEqual([]);
   });
 });
 

@@ -1,0 +1,92 @@
+import { keepsPresenceLock } from '../../client/client-id';
+import type { MessageQueue } from '../../protocol/message-queue';
+import { now } from '../../remoting/time';
+import { ALL_SEATS, type MemberLocks, nameOfSeat, seatsOf } from './member-locks';
+import type { Term } from './presence';
+
+/** How often to look while a member's time to come back is running out, and otherwise. */
+const SOON_MS = 200;
+const LATER_MS = 2000;
+/** A broker keeps a lock for this long. */
+const LOCK_LIFE_MS = 60_000;
+
+export interface AbandonedLocksOptions {
+  readonly clientId: string;
+  readonly locks: MemberLocks;
+  readonly releaseAfterMs: number;
+  /** Asks the broker for the members that it lists, and leaves out those that are known to be dead. */
+  readonly liveMembers: (term: Term) => Promise<string[]>;
+  /** Releases whichever of these queues' locks are held under a seat's or a member's name. */
+  readonly release: (name: string, queues: readonly MessageQueue[]) => Promise<void>;
+}
+
+/** Releases the locks of dead members on one broker, which spares their successors the minute until those expire. */
+export class AbandonedLocks {
+  readonly #options: AbandonedLocksOptions;
+  /** When each peer was last listed. One that has no seat locks under its id. */
+  readonly #listedAt = new Map<string, number>();
+  /** Since when each name has belonged to no live member, in every look of this term. */
+  #goneSince = new Map<string, number>();
+  #last: { readonly term: Term; readonly at: number } | undefined;
+  #dueAt = 0;
+  #running = false;
+
+  constructor(options: AbandonedLocksOptions) {
+    this.#options = options;
+  }
+
+  noteMembers(clientIds: readonly string[]): void {
+    for (const id of clientIds) this.#listedAt.set(id, now());
+    for (const [id, at] of this.#listedAt) if (now() - at > LOCK_LIFE_MS) this.#listedAt.delete(id);
+  }
+
+  lookSoon(): void {
+    this.#dueAt = 0;
+  }
+
+  /** @param refused gives the queues whose locks this member is waiting for */
+  tick(at: number, term: Term, refused: () => MessageQueue[]): void {
+    if (this.#running || at < this.#dueAt || refused().length === 0) return;
+    this.#running = true;
+    this.#dueAt = at + LATER_MS;
+    void this.#look(term, refused)
+      // The lock requests report what is wrong with the broker.
+      .catch(() => (this.#last = undefined))
+      .finally(() => (this.#running = false));
+  }
+
+  async #look(term: Term, refused: () => MessageQueue[]): Promise<void> {
+    const { releaseAfterMs, release } = this.#options;
+    const startedAt = now();
+    const names = await this.#namesOfTheGone(term);
+    const at = now();
+    // After a longer gap, a member may have come back and left again unseen.
+    const isUnbroken = this.#last?.term === term && startedAt - this.#last.at < 2 * LATER_MS;
+    this.#goneSince = new Map(names.map((name) => [name, (isUnbroken ? this.#goneSince.get(name) : undefined) ?? at]));
+    this.#last = { term, at };
+    const overdue = names.filter((name) => startedAt - (this.#goneSince.get(name) ?? at) >= releaseAfterMs);
+    if (overdue.length < names.length) this.#dueAt = Math.min(this.#dueAt, at + SOON_MS);
+    const queues = refused();
+    if (queues.length > 0) await Promise.all(overdue.map((name) => release(name, queues)));
+  }
+
+  async #namesOfTheGone(term: Term): Promise<string[]> {
+    const { clientId, locks, liveMembers } = this.#options;
+    // Seats first and members second, so that a member which joins in between is not taken for dead.
+    const seats = new Set((await locks.held(ALL_SEATS)).filter((seat) => seat !== term.seat));
+    const live = new Set(await liveMembers(term));
+    const peers = [...live].filter((id) => id !== clientId && keepsPresenceLock(id));
+    await Promise.all(
+      peers.map(async (id) => {
+        // A seat that is held is granted again only in its holder's name.
+        const candidates = seatsOf(id).filter((seat) => seats.has(seat));
+        const others = candidates.length > 0 ? await locks.lock(id, candidates) : [];
+        for (const seat of candidates) if (!others.includes(seat)) seats.delete(seat);
+      }),
+    );
+    return [
+      ...[...seats].map(nameOfSeat),
+      ...[...this.#listedAt.keys()].filter((id) => id !== clientId && !live.has(id)),
+    ];
+  }
+}

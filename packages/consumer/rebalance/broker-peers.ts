@@ -1,0 +1,149 @@
+import type { LockOwner } from '../../client/group-api';
+import type { MessageQueue } from '../../protocol/message-queue';
+import { retryTopicOf } from '../../protocol/names';
+import { now, sleep } from '../../remoting/time';
+import type { ConsumerParts } from '../consumer-parts';
+import { AbandonedLocks } from './abandoned-locks';
+import { MemberLocks, nameOfSeat, presenceOf } from './member-locks';
+import { PeerQueues } from './peer-queues';
+import { PeerWatch } from './peer-watch';
+import { Presence, type Term } from './presence';
+import { QueueLocks } from './queue-locks';
+import { HOLDERS_FIRST_MS, lockTimes } from './timings';
+
+/** Most handovers are over within this, and need no search for dead members. */
+const USUAL_HANDOVER_MS = 200;
+const LEAVE_POLL_MS = 20;
+
+type Parts = Pick<ConsumerParts, 'instance' | 'heartbeats' | 'config' | 'traits' | 'health'>;
+
+/** How this member shares one broker with its peers: its presence, its queue locks, and which peers are gone. */
+export class BrokerPeers {
+  readonly queueLocks: QueueLocks;
+  readonly #parts: Parts;
+  readonly #brokerName: string;
+  readonly #memberLocks: MemberLocks;
+  readonly #presence: Presence;
+  readonly #watch: PeerWatch;
+  readonly #peerQueues: PeerQueues;
+  /** Undefined if locks are left to expire. */
+  readonly #abandoned: AbandonedLocks | undefined;
+  #ring: readonly string[] = [];
+  #firstLocksFrom: Promise<number> | undefined;
+
+  /** @param onAbsentChange called when `absent` has changed */
+  constructor(parts: Parts, brokerName: string, onAbsentChange: () => void) {
+    const { instance, heartbeats, config, traits, health } = parts;
+    const { clientId, groups } = instance;
+    const { renewMs, releaseAfterMs } = lockTimes(traits.orderly, traits.orderlyLeaseMs);
+    const locks = (this.#memberLocks = new MemberLocks(groups, brokerName, config.consumerGroup));
+    this.#parts = parts;
+    this.#brokerName = brokerName;
+    this.#presence = new Presence({
+      brokerName,
+      clientId,
+      heartbeats,
+      locks,
+      wantsSeat: releaseAfterMs !== undefined,
+      onTerm: () => this.queueLocks.tick(now()),
+    });
+    this.queueLocks = new QueueLocks({
+      groups,
+      brokerName,
+      renewMs,
+      presence: this.#presence,
+      ownerIn: ({ seat }) => this.#owner(seat === undefined ? clientId : nameOfSeat(seat)),
+      newLocksFrom: (term) => this.#newLocksFrom(term),
+    });
+    this.#peerQueues = new PeerQueues(instance.queues, config.consumerGroup);
+    this.#watch = new PeerWatch({
+      locks,
+      isPeerStuck: () => this.#peerQueues.anyStuck,
+      onChange: onAbsentChange,
+      onDead: (member) => {
+        this.#abandoned?.lookSoon();
+        const message = 'The broker lists a member that has left or does not run, so this one takes over its queues.';
+        health.warn(`absent ${brokerName}`, { brokerName, member }, message);
+      },
+    });
+    if (releaseAfterMs === undefined) return;
+    this.#abandoned = new AbandonedLocks({
+      clientId,
+      locks,
+      releaseAfterMs,
+      liveMembers: async ({ session }) =>
+        (await groups.members(brokerName, config.consumerGroup, session.address)).filter(
+          (id) => !this.#watch.isDead(id),
+        ),
+      release: (name, queues) => groups.unlock(brokerName, this.#owner(name), queues),
+    });
+  }
+
+  /** The listed peers whose queues on this broker are ours for now. */
+  get absent(): string[] {
+    return this.#watch.absent;
+  }
+
+  /**
+   * @param members every listed member
+   * @param ring the peers that keep a presence lock, beginning with the one after this member
+   * @param peerQueues the queues of the first few of those
+   */
+  setPeers(members: readonly string[], ring: readonly string[], peerQueues: readonly MessageQueue[]): void {
+    this.#ring = ring;
+    this.#abandoned?.noteMembers(members);
+    this.#watch.setRing(ring);
+    this.#peerQueues.watch(peerQueues.filter(({ brokerName }) => brokerName === this.#brokerName));
+  }
+
+  membersChanged(): void {
+    this.#watch.lookSoon();
+    this.#abandoned?.lookSoon();
+  }
+
+  tick(at: number, isLeaving: boolean): void {
+    this.#presence.tick(at);
+    this.queueLocks.tick(at);
+    const term = this.#presence.term(at);
+    // Peers need as long as this member did to find a master again.
+    if (!term || isLeaving || (!term.isFirst && at < term.since + HOLDERS_FIRST_MS)) return;
+    this.#watch.tick(at, term);
+    this.#peerQueues.tick(at);
+    this.#abandoned?.tick(at, term, () => this.queueLocks.refusedSince(now() - USUAL_HANDOVER_MS));
+  }
+
+  /** Waits for the releases to reach the broker, through a lost request or a reconnect, and then ends the presence. */
+  async leave(): Promise<void> {
+    const { heartbeats, config } = this.#parts;
+    const [startedAt, timeoutMs] = [now(), config.requestTimeoutMs];
+    const patienceMs = (): number => (heartbeats.session(this.#brokerName) ? 2 * timeoutMs : HOLDERS_FIRST_MS);
+    if (heartbeats.session(this.#brokerName)) await this.queueLocks.sync();
+    while (this.queueLocks.isReleasing && now() - startedAt < patienceMs()) await sleep(LEAVE_POLL_MS);
+    // Peers challenge a presence lock that is left behind.
+    await this.#presence.end().catch(() => undefined);
+  }
+
+  /**
+   * Orderly members lock under the group's name, as Java's do. Others lock under its retry topic's name, which an ACL
+   * treats as the group: a lock under the real name would make a 5.x broker dead-letter retries sent by the fallback.
+   * A lease is part of the holder's name, so a member never releases the lock of one that has another lease or none.
+   */
+  #owner(name: string): LockOwner {
+    const { config, traits } = this.#parts;
+    return {
+      consumerGroup: traits.orderly ? config.consumerGroup : retryTopicOf(config.consumerGroup),
+      clientId: traits.orderlyLeaseMs === undefined ? name : `${name}#lease-${traits.orderlyLeaseMs}`,
+    };
+  }
+
+  #newLocksFrom(term: Term): Promise<number> | number {
+    if (!term.isFirst) return term.since + HOLDERS_FIRST_MS;
+    if (this.#ring.length === 0) return 0;
+    // A new member cannot know that the master has just changed, but it sees that a peer has not arrived there yet.
+    // That peer has already been told of this member, which makes it look for the master.
+    return (this.#firstLocksFrom ??= this.#memberLocks.held(this.#ring.map(presenceOf)).then(
+      ({ length }) => (length < this.#ring.length ? now() + HOLDERS_FIRST_MS / 2 : 0),
+      () => 0,
+    ));
+  }
+}

@@ -1,0 +1,82 @@
+import type { GroupApi } from '../../client/group-api';
+import type { MessageQueue } from '../../protocol/message-queue';
+import { retryTopicOf } from '../../protocol/names';
+import { javaHash } from '../../protocol/selector';
+
+/** The name under which a lock is taken only to see whether it is free. Any member may release such a lock. */
+export const PROBE = 'probe';
+
+const FIRST_SEAT = 1_000_000;
+const SEATS = 128;
+const SEATS_PER_MEMBER = 8;
+const FIRST_PRESENCE = 2 ** 30;
+
+/** Every seat of a group. */
+export const ALL_SEATS = Array.from({ length: SEATS + SEATS_PER_MEMBER }, (_, index) => FIRST_SEAT + index);
+
+/** The seats that a member may take, in the order in which it tries them. */
+export function seatsOf(clientId: string): number[] {
+  const first = (javaHash(clientId) >>> 0) % SEATS;
+  return ALL_SEATS.slice(first, first + SEATS_PER_MEMBER);
+}
+
+/** The name under which the member in a seat locks its queues. */
+export function nameOfSeat(seat: number): string {
+  return `seat-${seat - FIRST_SEAT}`;
+}
+
+export function presenceOf(clientId: string): number {
+  return FIRST_PRESENCE + ((javaHash(clientId) >>> 0) % FIRST_PRESENCE);
+}
+
+/**
+ * Locks that stand for members, not for queues. A broker locks any queue id for any name, creates nothing for it, and
+ * asks only for a subscriber's rights, so these are ids that the group's retry topic does not have.
+ *
+ * - A **presence lock** is held by each running member. A broker may list a member that has left or is frozen for two
+ *   minutes, and this lock is how its peers find out sooner.
+ * - A **seat** gives a member the name for its queue locks. A lock can only be released by name, and a broker never
+ *   tells the name. There are few seats, so a successor can find those of members that it has never seen.
+ */
+export class MemberLocks {
+  readonly #groups: GroupApi;
+  readonly #brokerName: string;
+  /** Both the group name and the topic of these locks. */
+  readonly #retryTopic: string;
+
+  constructor(groups: GroupApi, brokerName: string, consumerGroup: string) {
+    this.#groups = groups;
+    this.#brokerName = brokerName;
+    this.#retryTopic = retryTopicOf(consumerGroup);
+  }
+
+  /** Takes or renews locks under `name`, and gives those that were refused. */
+  async lock(name: string, ids: readonly number[]): Promise<number[]> {
+    const owner = { consumerGroup: this.#retryTopic, clientId: name };
+    const granted = await this.#groups.lock(this.#brokerName, owner, this.#toQueues(ids));
+    const grantedIds = new Set(granted.map(({ queueId }) => queueId));
+    return ids.filter((id) => !grantedIds.has(id));
+  }
+
+  unlock(name: string, ids: readonly number[]): Promise<void> {
+    const owner = { consumerGroup: this.#retryTopic, clientId: name };
+    return this.#groups.unlock(this.#brokerName, owner, this.#toQueues(ids));
+  }
+
+  /** As `lock`, but it also takes those that a probe holds. */
+  async take(name: string, ids: readonly number[]): Promise<number[]> {
+    const refused = await this.lock(name, ids);
+    if (refused.length === 0) return refused;
+    await this.unlock(PROBE, refused);
+    return this.lock(name, refused);
+  }
+
+  /** Those of the locks that some member holds. */
+  held(ids: readonly number[]): Promise<number[]> {
+    return this.lock(PROBE, ids);
+  }
+
+  #toQueues(ids: readonly number[]): MessageQueue[] {
+    return ids.map((queueId) => ({ topic: this.#retryTopic, brokerName: this.#brokerName, queueId }));
+  }
+}

@@ -1,0 +1,50 @@
+/**
+ * The times of a handover. Each member relies on what the others do within them, so they are changed together:
+ *
+ *   TRUST_MS < the broker's 60 s           an owner stops before its lock can expire
+ *   RENEW_MS < TRUST_MS                    and renews before it has to stop
+ *   PULSE_MS < ANSWER_MS                   a running member answers a challenge before the answer is looked for
+ *   FROZEN_MS < DEAD_AFTER_MS              a member whose locks may have been released knows it before it goes on
+ *   HOLDERS_FIRST_MS < SETTLE_MS           after a restart, owners have their locks again before any queue moves
+ *   ABSENCE_GRACE_MS < ALONE_MS            a dead member's locks are released before a lone member goes on without them
+ */
+
+/** How long a lock is trusted after it was asked for: half of the broker's 60 s, as in Java. */
+export const TRUST_MS = 30_000;
+export const RENEW_MS = 20_000;
+
+/** How often a member renews its presence lock. */
+export const PULSE_MS = 2000;
+/** How long a member gets to take its presence lock again, after a peer has released it as a challenge. */
+export const ANSWER_MS = 3000;
+/** How long a listed member may be without its presence lock before its queue locks are released. */
+export const DEAD_AFTER_MS = 4000;
+/** A member whose event loop has not run for this long confirms its locks before it goes on. */
+export const FROZEN_MS = 3000;
+/** How long a member that is not orderly holds its messages back while it confirms its locks. */
+export const CONFIRM_WAIT_MS = 2000;
+
+/** A restarted or new master has no locks. Their holders get this long to take them again and store their offsets. */
+export const HOLDERS_FIRST_MS = 1000;
+/** After a reconnect the broker may have restarted, and lists only the members that have found it again so far. */
+export const SETTLE_MS = 1500;
+/** How long a member that has lost its connection gets to come back before its locks are released. */
+export const ABSENCE_GRACE_MS = 700;
+/** How long the only member of a group waits for a lock whose holder it cannot name. */
+export const ALONE_MS = 3000;
+/** What the next owner allows, beyond `drainTimeoutMs`, for the last commit and the unlock. */
+export const HANDOVER_SLACK_MS = 5000;
+
+/** The lock times of one consumer. */
+export interface LockTimes {
+  readonly renewMs: number;
+  readonly trustMs: number;
+  /** How long a member must have been gone before a peer releases its locks. Undefined if they are left to expire. */
+  readonly releaseAfterMs: number | undefined;
+}
+
+/** With `orderlyLeaseMs`, an owner stops a quarter of the lease before a peer may release its lock. */
+export function lockTimes(orderly: boolean, leaseMs: number | undefined): LockTimes {
+  if (leaseMs !== undefined) return { renewMs: leaseMs / 4, trustMs: leaseMs * 0.75, releaseAfterMs: leaseMs };
+  return { renewMs: RENEW_MS, trustMs: TRUST_MS, releaseAfterMs: orderly ? undefined : ABSENCE_GRACE_MS };
+}
