@@ -1,15 +1,20 @@
-/** One member of a group, on this client at its defaults. It speaks the lines that member.ts reads, as ChurnMember.java does. */
+/**
+ * A member of several groups, on this client at its defaults. It writes the lines that member.ts reads, as
+ * ChurnMember.java does.
+ */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DefaultLitePullConsumer, DefaultMQPushConsumer, type MessageExt } from 'rocketmq-remoting';
 
-const [namesrvAddr, consumerGroup = '', topic = '', mode, workMs] = process.argv.slice(2);
+const [namesrvAddr, groups = '', topic = '', mode, workMs, leaseMs] = process.argv.slice(2);
 const SAMPLE_MS = 5000;
 
 /** Writes to a pipe are synchronous, so the line is out before the message counts as done. */
-async function work({ keys, messageQueue, queueOffset }: MessageExt): Promise<void> {
+async function work(group: string, { keys, messageQueue, queueOffset }: MessageExt): Promise<void> {
   const at = Date.now();
   await sleep(Number(workMs));
-  console.log(`done ${String(keys[0])} ${messageQueue.brokerName}/${messageQueue.queueId} ${queueOffset} ${at}`);
+  console.log(
+    `done ${String(keys[0])} ${messageQueue.brokerName}/${messageQueue.queueId} ${queueOffset} ${at} ${group}`,
+  );
 }
 
 function sample(): void {
@@ -19,25 +24,37 @@ function sample(): void {
   console.log(`sample ${process.memoryUsage().heapUsed} ${count('TCPSocketWrap')} ${count('Timeout')}`);
 }
 
-async function main(): Promise<void> {
+function createConsumer(consumerGroup: string): DefaultLitePullConsumer | DefaultMQPushConsumer {
   const options = { namesrvAddr, consumerGroup };
-  const consumer =
-    mode === 'lite-pull'
-      ? new DefaultLitePullConsumer({ ...options, autoCommit: false })
-      : new DefaultMQPushConsumer({ ...options, consumeOrderly: mode === 'orderly' });
-  consumer.subscribe(topic);
-  consumer.on('fault', ({ code }) => console.log(`fault ${code}`));
-  if (consumer instanceof DefaultMQPushConsumer) consumer.registerMessageListener(([message]) => work(message));
-  await consumer.start({ waitForCluster: true });
-  console.log('ready');
-  if (globalThis.gc) setInterval(sample, SAMPLE_MS).unref();
-  // Nothing calls process.exit: the process has to end by itself.
-  process.stdin.resume().on('end', () => void consumer.shutdown());
-  if (!(consumer instanceof DefaultLitePullConsumer)) return;
+  if (mode === 'lite-pull') return new DefaultLitePullConsumer({ ...options, autoCommit: false });
+  const lease = mode === 'orderly-lease' && { orderlyLeaseMs: Number(leaseMs) };
+  const consumer = new DefaultMQPushConsumer({ ...options, consumeOrderly: mode !== 'concurrent', ...lease });
+  consumer.registerMessageListener(([message]) => work(consumerGroup, message));
+  return consumer;
+}
+
+async function poll(group: string, consumer: DefaultLitePullConsumer): Promise<void> {
   for await (const message of consumer) {
-    await work(message);
+    await work(group, message);
     consumer.ack(message);
   }
+}
+
+async function join(group: string): Promise<void> {
+  const consumer = createConsumer(group);
+  consumer.subscribe(topic);
+  consumer.on('fault', ({ code }) => console.log(`fault ${code}`));
+  await consumer.start({ waitForCluster: true });
+  // Nothing calls process.exit: the process has to end by itself.
+  process.stdin.on('end', () => void consumer.shutdown());
+  if (consumer instanceof DefaultLitePullConsumer) void poll(group, consumer);
+}
+
+async function main(): Promise<void> {
+  await Promise.all(groups.split(',').map(join));
+  console.log('ready');
+  if (globalThis.gc) setInterval(sample, SAMPLE_MS).unref();
+  process.stdin.resume();
 }
 
 void main();

@@ -28,6 +28,17 @@ export interface Figures {
   readonly pauseMs: number;
 }
 
+/** The figures of two groups that were sent the same messages. */
+export function combine(a: Figures, b: Figures): Figures {
+  return {
+    sent: a.sent,
+    lost: a.lost + b.lost,
+    repeated: a.repeated + b.repeated,
+    outOfOrder: a.outOfOrder + b.outOfOrder,
+    pauseMs: Math.max(a.pauseMs, b.pauseMs),
+  };
+}
+
 /** An undelivered message is given up on once its queue has gone this far past it. */
 const GIVE_UP_SPAN = 100;
 

@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { parseArgs } from 'node:util';
 import { runMain } from '../cluster/run-main';
 import { parseVersion, ROOT, VERSIONS } from '../java/toolchain';
-import { broken, type ChurnEvent, churnEvents } from './events';
+import { broken, type ChurnEvent, churnEvents, selectEvents } from './events';
 import { prepareProgram } from './member';
 import { describeOutcome, type Outcome, seconds, writeTable } from './report';
 import { soak } from './soak';
@@ -15,22 +15,17 @@ It fails if this client misses a goal. See docs/guarantees.md.
 
   --seed TEXT      decides who is restarted, and when (default 1)
   --version V      the brokers' release: ${VERSIONS.join(' or ')}
-  --only A,B       these events only: ${churnEvents(false)
-    .map(({ name }) => name)
-    .join(', ')}
+  --events A,B     these events only
   --alone          leave the Java groups out
-  --short          alone, with fewer restarts and no limit on pauses, for CI
+  --short          alone, with fewer events and restarts and no limit on pauses, for CI
   --soak MINUTES   alone, drawing events for that long while watching heap, sockets and timers
   --no-build       use dist/ as it is
-  --write          put the table of a full run into docs/guarantees.md`;
+  --write          put the table of a full run into docs/guarantees.md
 
-function select(events: ChurnEvent[], only: string | undefined): ChurnEvent[] {
-  const known = events.map(({ name }) => name);
-  const wanted = only?.toLowerCase().match(/[^\s,]+/g) ?? known;
-  const unknown = wanted.find((name) => !known.includes(name));
-  if (unknown !== undefined) throw new Error(`There is no event "${unknown}", only ${known.join(', ')}.`);
-  return events.filter(({ name }) => wanted.includes(name));
-}
+Events:
+${churnEvents(false)
+  .map(({ name, title }) => `  ${name.padEnd(22)}${title.replaceAll('`', '')}`)
+  .join('\n')}`;
 
 async function runEvents(
   stage: Stage,
@@ -40,10 +35,11 @@ async function runEvents(
   const outcomes: Outcome[] = [];
   const problems: string[] = [];
   for (const { title, run, holdMs, pauseGoalMs, mayRepeat = false, shows = () => true } of events) {
+    const startedAt = Date.now();
     await run(stage);
-    const results = await stage.measure(Math.max(...stage.groups.map(({ client }) => holdMs[client])));
+    const results = await stage.measure(Math.max(...stage.services.map(({ client }) => holdMs[client])));
     const outcome = { title, results: results.filter(shows) };
-    console.log(describeOutcome(outcome));
+    console.log(describeOutcome({ ...outcome, title: `${title} (took ${seconds(Date.now() - startedAt)})` }));
     outcomes.push(outcome);
     for (const result of results.filter(({ client }) => client === 'ours')) {
       const goalMs = (judgePauses ? pauseGoalMs?.(result) : undefined) ?? Infinity;
@@ -61,23 +57,25 @@ runMain(async () => {
   const { values } = parseArgs({
     options: {
       ...{ alone: flag, short: flag, write: flag, 'no-build': flag, help: flag },
-      ...{ seed: text, version: text, only: text, soak: text },
+      ...{ seed: text, version: text, events: text, soak: text },
     },
   });
   if (values.help) {
     console.log(USAGE);
     return;
   }
-  const { seed = '1', short, write, only } = values;
+  const { seed = '1', short, write, events: only } = values;
   const version = parseVersion(values.version ?? VERSIONS[0]);
-  const events = select(churnEvents(short), only);
+  const all = churnEvents(short);
+  const events = only === undefined ? all.filter(({ slow }) => !(short && slow)) : selectEvents(all, only);
   const minutes = values.soak === undefined ? undefined : Number(values.soak);
   if (minutes !== undefined && !(minutes >= 1 && minutes < Infinity))
     throw new Error(`--soak takes a number of minutes, 1 or more, not "${String(values.soak)}".`);
   if (minutes && (short || only))
-    throw new Error('--soak draws its own events, so it goes with neither --short nor --only.');
+    throw new Error('--soak draws its own events, so it goes with neither --short nor --events.');
   const alone = values.alone || short || minutes !== undefined;
-  if (write && (short || minutes || only)) throw new Error('--write needs every event: no --only, --short or --soak.');
+  if (write && (short || minutes || only))
+    throw new Error('--write needs every event: no --events, --short or --soak.');
 
   if (!values['no-build'])
     execFileSync('npm', ['run', '-s', 'build', '--', '--noCheck'], { cwd: ROOT, stdio: 'inherit' });
@@ -90,6 +88,8 @@ runMain(async () => {
     seed,
     clients: alone ? ['ours'] : ['ours', 'java'],
     soak: !!minutes,
+    failover: events.some(({ needs }) => needs === 'failover'),
+    lease: events.some(({ needs }) => needs === 'lease'),
   });
   await stage.warmUp();
   const { outcomes, problems } = minutes

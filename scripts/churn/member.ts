@@ -1,18 +1,24 @@
 import path from 'node:path';
-import { within } from '../../packages/remoting/time';
+import { sleep, within } from '../../packages/remoting/time';
 import { spawnJava, VERSIONS } from '../java';
 import { CACHE, ROOT } from '../java/toolchain';
 import type { LineProcess } from '../process/line-process';
 import { bundleProgram, spawnNode } from '../process/node-program';
 import type { Delivery } from './ledger';
 
-export const MODES = ['concurrent', 'orderly', 'lite-pull'] as const;
+export const MODES = ['concurrent', 'orderly', 'orderly-lease', 'lite-pull'] as const;
 export type Mode = (typeof MODES)[number];
 export type Client = 'ours' | 'java';
 
+export const isOrderly = (mode: Mode): boolean => mode === 'orderly' || mode === 'orderly-lease';
+
+/** The `orderlyLeaseMs` of the mode `orderly-lease`. */
+export const LEASE_MS = 4000;
 /** How long a member works on each message. */
 const WORK_MS = 2;
 const PATIENCE_MS = 90_000;
+/** Enough for a thawed member to end and report its running calls. */
+const REPORT_MS = 2000;
 const JAVA_RESTARTS = 4;
 const PROGRAM = path.join(CACHE, 'churn', 'consumer-process.js');
 
@@ -27,11 +33,12 @@ export interface MemberOptions {
   readonly client: Client;
   readonly mode: Mode;
   readonly namesrvAddr: string;
-  readonly group: string;
+  /** It runs one consumer for each. */
+  readonly groups: readonly string[];
   readonly topic: string;
   /** Have it take `samples`. */
   readonly sampled: boolean;
-  readonly onDelivery: (delivery: Delivery) => void;
+  readonly onDelivery: (group: string, delivery: Delivery) => void;
   readonly onFault: (code: string) => void;
 }
 
@@ -59,7 +66,7 @@ export class Member {
     this.#read = this.#readLines(options);
   }
 
-  /** Resolves when the consumer's `start()` has. */
+  /** Resolves when the `start()` of each of its consumers has. */
   static async start(options: MemberOptions): Promise<Member> {
     // On a busy machine a cold JVM can miss its own 3 s request timeout, and exit. A supervisor would start it again.
     for (let spare = options.client === 'java' ? JAVA_RESTARTS : 0; spare > 0; spare--) {
@@ -70,8 +77,8 @@ export class Member {
   }
 
   static async #launch(options: MemberOptions): Promise<Member> {
-    const { client, mode, namesrvAddr, group, topic, sampled } = options;
-    const args = [namesrvAddr, group, topic, mode, String(WORK_MS)];
+    const { client, mode, namesrvAddr, groups, topic, sampled } = options;
+    const args = [namesrvAddr, groups.join(), topic, mode, String(WORK_MS), String(LEASE_MS)];
     const process =
       client === 'java'
         ? await spawnJava('ChurnMember', args, { version: VERSIONS[0] })
@@ -80,7 +87,7 @@ export class Member {
     const ready = new Promise<void>((resolve) => (member.#onReady = resolve));
     if (!(await within(PATIENCE_MS, Promise.race([ready, member.#read])))) {
       await member.kill();
-      throw new Error(`A member of ${group} did not start within ${PATIENCE_MS} ms.`);
+      throw new Error(`A member of ${groups.join(' and ')} did not start within ${PATIENCE_MS} ms.`);
     }
     member.check();
     return member;
@@ -89,6 +96,16 @@ export class Member {
   /** How many messages it began since that time. */
   workSince(from: number): number {
     return this.#times.filter((at) => at >= from).length;
+  }
+
+  /** Stops it with SIGSTOP for that long, and gives the number of calls that it was running. */
+  async freeze(ms: number): Promise<number> {
+    this.#process.child.kill('SIGSTOP');
+    await sleep(ms);
+    const [reported, thawedAt] = [this.#times.length, Date.now()];
+    this.#process.child.kill('SIGCONT');
+    await sleep(REPORT_MS);
+    return this.#times.slice(reported).filter((at) => at < thawedAt).length;
   }
 
   /** Throws if it has ended without being told to, or with an error. */
@@ -112,18 +129,19 @@ export class Member {
     await this.#read;
   }
 
-  async #readLines({ group, onDelivery, onFault }: MemberOptions): Promise<void> {
+  async #readLines({ groups, onDelivery, onFault }: MemberOptions): Promise<void> {
     for await (const line of this.#process.lines) {
-      const [kind, first = '', second = '', third, fourth] = line.split(' ');
+      const [kind, first = '', second = '', third, fourth, group = ''] = line.split(' ');
       if (kind === 'ready') this.#onReady();
       if (kind === 'fault') onFault(first);
       if (kind === 'sample')
         this.samples.push({ heapBytes: Number(first), sockets: Number(second), timers: Number(third) });
       if (kind !== 'done') continue;
       this.#times.push(Number(fourth));
-      onDelivery({ key: Number(first), queue: second, offset: Number(third), at: Number(fourth) });
+      onDelivery(group, { key: Number(first), queue: second, offset: Number(third), at: Number(fourth) });
     }
     const { code, stderr } = await this.#process.exited;
-    if (!this.#dismissed || code) this.#crash = new Error(`A member of ${group} crashed.\n${stderr.slice(-3000)}`);
+    if (!this.#dismissed || code)
+      this.#crash = new Error(`A member of ${groups.join(' and ')} crashed.\n${stderr.slice(-3000)}`);
   }
 }

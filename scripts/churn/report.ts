@@ -4,7 +4,7 @@ import path from 'node:path';
 import { format, resolveConfig } from 'prettier';
 import { VERSIONS } from '../java';
 import { ROOT } from '../java/toolchain';
-import { MODES } from './member';
+import { isOrderly, MODES } from './member';
 import type { Result } from './stage';
 
 const PAGE = path.join(ROOT, 'docs/guarantees.md');
@@ -25,7 +25,7 @@ function rowsOf({ title, results }: Outcome): string[][] {
     const sides = results.filter((result) => result.mode === mode);
     const cell = (figure: (result: Result) => string | number): string => sides.map(figure).join(' / ');
     if (!sides[0]) return [];
-    const order = mode === 'orderly' ? cell((side) => side.outOfOrder) : '';
+    const order = isOrderly(mode) ? cell((side) => side.outOfOrder) : '';
     const counts = [cell((side) => side.lost), cell((side) => side.repeated), order];
     return [[title, mode, sides[0].sent.toLocaleString('en-US'), ...counts, cell((side) => seconds(side.pauseMs))]];
   });
@@ -38,7 +38,7 @@ export function describeOutcome(outcome: Outcome): string {
       cell ? [`${String(HEADER[index + 2]).toLowerCase()} ${cell}`] : [],
     );
     const faults = outcome.results.flatMap((result) => (result.mode === mode ? result.faults : []));
-    return `  ${mode.padEnd(11)}${figures.join(', ')}${faults.length > 0 ? `  (${faults.join(', ')})` : ''}`;
+    return `  ${mode.padEnd(15)}${figures.join(', ')}${faults.length > 0 ? `  (${faults.join(', ')})` : ''}`;
   });
   return [outcome.title, ...lines].join('\n');
 }

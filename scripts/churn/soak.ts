@@ -1,4 +1,4 @@
-import { broken } from './events';
+import { broken, churnEvents, selectEvents } from './events';
 import type { Sample } from './member';
 import { seeded } from './random';
 import { describeOutcome } from './report';
@@ -12,22 +12,26 @@ const HOLD_MS = 7000;
 
 interface Trouble {
   readonly title: string;
-  readonly run: (stage: Stage, brokerName: string) => Promise<void> | void;
+  readonly run: (stage: Stage) => unknown;
   /** A member that is out of touch for a while has its queues taken, uncommitted work included. */
   readonly mayRepeat?: true;
 }
 
 const breaking = (how: 'cutConnections' | 'silenceConnections') => (stage: Stage) => {
-  for (const group of stage.groups) group.breakConnections(how);
+  for (const service of stage.services) service.breakConnections(how);
 };
 
-const TROUBLES: readonly Trouble[] = [
-  { title: 'Deploy', run: (stage) => stage.byClient((group) => group.deploy(4)) },
-  { title: 'Member killed', run: (stage) => stage.byClient((group) => group.crash()) },
-  { title: 'Broker restart', run: (stage, brokerName) => stage.restartBroker(brokerName, 'stopServer') },
-  { title: 'Broker killed', run: (stage, brokerName) => stage.restartBroker(brokerName, 'killServer') },
-  { title: 'Connections cut', run: breaking('cutConnections'), mayRepeat: true },
-  { title: 'Connections silent', run: breaking('silenceConnections'), mayRepeat: true },
+/** Events of the full run, in a row. */
+const fromEvents = (names: string): Trouble[] => selectEvents(churnEvents(false), names);
+
+/** Each entry is drawn as a whole. */
+const TROUBLES: readonly (readonly Trouble[])[] = [
+  [{ title: 'Deploy', run: (stage) => stage.byClient((service) => service.deploy(4)) }],
+  [{ title: 'Member killed', run: (stage) => stage.byClient((service) => service.crash()) }],
+  ...['freeze', 'lost-unlock', 'deploy-after-restart', 'deploy-after-stall'].map(fromEvents),
+  ...['broker-crash', 'master-switched', 'master-killed'].map(fromEvents),
+  [{ title: 'Connections cut', run: breaking('cutConnections'), mayRepeat: true }],
+  [{ title: 'Connections silent', run: breaking('silenceConnections'), mayRepeat: true }],
 ];
 
 /** Draws troubles for that long, and gives the promises that were broken. */
@@ -35,17 +39,18 @@ export async function soak(stage: Stage, minutes: number, seed: string): Promise
   const random = seeded(seed);
   const problems: string[] = [];
   // Each is drawn once before any is drawn again, so that a short soak has them all.
-  const deck: Trouble[] = [];
+  const deck: (readonly Trouble[])[] = [];
   for (const endAt = Date.now() + minutes * 60_000; Date.now() < endAt;) {
     if (deck.length === 0) deck.push(...TROUBLES);
-    const [{ title, run, mayRepeat = false }] = deck.splice(random(deck.length), 1) as [Trouble];
-    await run(stage, random(2) ? 'broker-a' : 'broker-b');
-    const results = await stage.measure(HOLD_MS);
-    console.log(describeOutcome({ title, results }));
-    problems.push(...results.flatMap((result) => broken(result, mayRepeat)).map((problem) => `${title}: ${problem}`));
+    for (const { title, run, mayRepeat = false } of deck.splice(random(deck.length), 1).flat()) {
+      await run(stage);
+      const results = await stage.measure(HOLD_MS);
+      console.log(describeOutcome({ title, results }));
+      problems.push(...results.flatMap((result) => broken(result, mayRepeat)).map((problem) => `${title}: ${problem}`));
+    }
   }
   console.log('The member that ran throughout, as medians of the first and last third:');
-  return [...problems, ...stage.groups.flatMap(({ mode, members }) => findGrowth(mode, members[0]?.samples ?? []))];
+  return [...problems, ...stage.services.flatMap(({ mode, members }) => findGrowth(mode, members[0]?.samples ?? []))];
 }
 
 function findGrowth(mode: string, samples: readonly Sample[]): string[] {
@@ -57,6 +62,6 @@ function findGrowth(mode: string, samples: readonly Sample[]): string[] {
     const [early, late] = [median(samples.slice(0, third)), median(samples.slice(-third))];
     return { text: `${name} ${early} to ${late}`, grew: late > early + LEEWAY[name] };
   });
-  console.log(`  ${mode.padEnd(11)}${trends.map(({ text }) => text).join(', ')}`);
+  console.log(`  ${mode.padEnd(15)}${trends.map(({ text }) => text).join(', ')}`);
   return trends.flatMap(({ text, grew }) => (grew ? [`${mode} grew: ${text}`] : []));
 }

@@ -1,14 +1,16 @@
 import { sleep } from '../../packages/remoting/time';
-import { startCluster, type Version } from '../cluster';
+import { startCluster, usualFailover, type Version } from '../cluster';
 import { OwnCluster } from '../scenario/scenario-cluster';
 import { until } from '../scenario/until';
-import { Group } from './group';
 import type { Figures, Outage, Sent } from './ledger';
 import { Load } from './load';
 import { type Client, type Mode, MODES } from './member';
+import { Service } from './service';
 
 const QUEUES_PER_BROKER = 4;
 const TOPIC = 'churn';
+/** The broker that has replicas, on a stage with failover. */
+const REPLICATED = 'broker-b';
 /** Outlasts a lock's expiry and a Java member's next rebalance. What is undelivered then counts as lost. */
 const CATCH_UP_MS = 150_000;
 /** Groups that are no further behind than this have caught up. */
@@ -19,9 +21,13 @@ export interface StageOptions {
   readonly clients: readonly Client[];
   readonly seed: string;
   readonly soak: boolean;
+  /** Gives broker-b replicas that fail over: by a controller on 5.x, and by DLedger on 4.9. */
+  readonly failover: boolean;
+  /** Adds our service in the mode `orderly-lease`, which Java does not have. */
+  readonly lease: boolean;
 }
 
-/** One group's figures for one event. */
+/** One service's figures for one event. */
 export interface Result extends Figures {
   readonly client: Client;
   readonly mode: Mode;
@@ -29,32 +35,38 @@ export interface Result extends Figures {
   readonly faults: readonly string[];
 }
 
-/** A real cluster of two masters, one topic under load, and a group for each client and mode. */
+/** A real cluster of two masters, one topic under load, and a service for each client and mode. */
 export class Stage implements AsyncDisposable {
-  groups: readonly Group[];
+  services: readonly Service[];
   readonly #cluster: OwnCluster;
   readonly #load: Load;
-  readonly #outages = new Map<Group, Outage>();
+  readonly #outages = new Map<Service, Outage>();
+  /** The brokers without replicas. They take turns to be restarted or stalled. */
+  readonly #plainBrokers: string[];
   #queuesOnFirstBroker = QUEUES_PER_BROKER;
 
-  private constructor(cluster: OwnCluster, { clients, seed, soak }: StageOptions) {
+  private constructor(cluster: OwnCluster, { clients, seed, soak, lease }: StageOptions) {
     this.#cluster = cluster;
     this.#load = new Load(cluster.namesrvAddr, TOPIC);
-    this.groups = clients.flatMap((client) =>
-      MODES.map((mode) => new Group({ cluster, topic: TOPIC, client, mode, seed, soak })),
+    this.#plainBrokers = cluster.brokerNames.filter((name) => cluster.serversOf(name).length === 1);
+    this.services = clients.flatMap((client) =>
+      MODES.filter((mode) => mode !== 'orderly-lease' || (lease && client === 'ours')).map(
+        (mode) => new Service({ cluster, topic: TOPIC, client, mode, seed, soak }),
+      ),
     );
   }
 
   static async open(options: StageOptions): Promise<Stage> {
     const { version } = options;
-    const real = await startCluster({ version, brokers: 2 });
+    const failover = options.failover ? usualFailover(version) : undefined;
+    const real = await startCluster({ version, brokers: 2, failover, replicated: [REPLICATED] });
     return new Stage(await new OwnCluster().open({ version, namesrvAddr: real.namesrvAddr, real }), options);
   }
 
   /** Starts the groups and the load, and waits until every group reads every queue. */
   async warmUp(): Promise<void> {
     await this.#cluster.createTopic({ name: TOPIC, queues: QUEUES_PER_BROKER, brokers: 2 });
-    await Promise.all(this.groups.map((group) => group.start()));
+    await Promise.all(this.services.map((service) => service.start()));
     await this.#load.coverQueues();
     await this.measure(2000);
   }
@@ -65,23 +77,46 @@ export class Stage implements AsyncDisposable {
     await sleep(holdMs);
     await until(() => this.#load.reachesAllSince(endedAt), 'every queue to take messages', CATCH_UP_MS);
     const sent = await this.#catchUp();
-    const results = this.groups.map((group) => {
-      const { client, mode, allowedRepeats, faults, ledger } = group;
+    const results = this.services.map((service) => {
+      const { client, mode, allowedRepeats, faults } = service;
       const result = { client, mode, allowedRepeats, faults: [...faults].sort() };
-      group.allowedRepeats = 0;
+      service.allowedRepeats = 0;
       faults.clear();
-      return { ...result, ...ledger.close(sent, this.#outages.get(group)) };
+      return { ...result, ...service.judge(sent, this.#outages.get(service)) };
     });
     this.#outages.clear();
     return results;
   }
 
   /** Ends a broker, gracefully or not, and starts it again at once. */
-  async restartBroker(brokerName: string, how: 'stopServer' | 'killServer'): Promise<void> {
-    const from = Date.now();
-    await this.#cluster[how](brokerName);
-    await this.#cluster.startServer(brokerName);
-    for (const group of this.groups) this.#outages.set(group, { from, to: Date.now(), brokerName });
+  async restartBroker(how: 'stopServer' | 'killServer'): Promise<void> {
+    const brokerName = this.#nextPlainBroker();
+    await this.#excused(brokerName, async () => {
+      await this.#cluster[how](brokerName);
+      await this.#cluster.startServer(brokerName);
+    });
+  }
+
+  /** Stops a broker with SIGSTOP for that long. */
+  async stallBroker(ms: number): Promise<void> {
+    const brokerName = this.#nextPlainBroker();
+    await this.#excused(brokerName, async () => {
+      this.#cluster.freezeServer(brokerName);
+      await sleep(ms);
+      this.#cluster.thawServer(brokerName);
+    });
+  }
+
+  /** Moves a master, and runs `next` once the route shows the new one. A killed master returns only after that. */
+  async changeMaster(how: 'killed' | 'switched', next: () => Promise<void>): Promise<void> {
+    const cluster = this.#cluster;
+    const old = await cluster.masterOf(REPLICATED);
+    await this.#excused(REPLICATED, async () => {
+      await (how === 'killed' ? cluster.killServer(old) : cluster.switchMaster(REPLICATED));
+      await cluster.masterOf(REPLICATED);
+    });
+    await next();
+    if (how === 'killed') await cluster.startServer(old);
   }
 
   async addQueues(): Promise<void> {
@@ -92,22 +127,33 @@ export class Stage implements AsyncDisposable {
   /** Stops every group, adds and fills queues, and starts one client's groups after the other's. */
   async addQueuesWhileDown(): Promise<void> {
     const from = Date.now();
-    await Promise.all(this.groups.map((group) => group.stop()));
+    await Promise.all(this.services.map((service) => service.stop()));
     await this.addQueues();
     await sleep(1000);
-    await this.byClient(async (group) => void this.#outages.set(group, { from, to: await group.start() }));
+    await this.byClient(async (service) => void this.#outages.set(service, { from, to: await service.start() }));
   }
 
-  /** Takes one client's groups off the stage for good. */
-  async dismiss(client: Client): Promise<void> {
-    await Promise.all(this.groups.filter((group) => group.client === client).map((group) => group.killAll()));
-    this.groups = this.groups.filter((group) => group.client !== client);
+  /** Takes services off the stage for good. */
+  async dismiss(isLeaving: (service: Service) => boolean): Promise<void> {
+    await Promise.all(this.services.filter(isLeaving).map((service) => service.killAll()));
+    this.services = this.services.filter((service) => !isLeaving(service));
   }
 
-  /** Acts on one client's groups side by side, and then on the other's: starting JVMs would slow our members down. */
-  async byClient(act: (group: Group) => Promise<void>): Promise<void> {
-    for (const client of new Set(this.groups.map((group) => group.client)))
-      await Promise.all(this.groups.filter((group) => group.client === client).map(act));
+  /** Acts on one client's services side by side, and then on the other's: starting JVMs would slow our members down. */
+  async byClient(act: (service: Service) => Promise<void>): Promise<void> {
+    for (const client of new Set(this.services.map((service) => service.client)))
+      await Promise.all(this.services.filter((service) => service.client === client).map(act));
+  }
+
+  #nextPlainBroker(): string {
+    return this.#plainBrokers.reverse()[0] as string;
+  }
+
+  /** The time that `outage` takes does not count as a pause of that broker's queues. */
+  async #excused(brokerName: string, outage: () => Promise<void>): Promise<void> {
+    const from = Date.now();
+    await outage();
+    for (const service of this.services) this.#outages.set(service, { from, to: Date.now(), brokerName });
   }
 
   /** Gives what was sent. That includes what piled up during a long wait, which the next event is not to blame for. */
@@ -119,8 +165,8 @@ export class Stage implements AsyncDisposable {
       rounds.push(sent);
       do {
         await sleep(250);
-        for (const { members } of this.groups) for (const member of members) member.check();
-      } while (Date.now() < deadline && !this.groups.every(({ ledger }) => ledger.hasPassed(sent)));
+        for (const { members } of this.services) for (const member of members) member.check();
+      } while (Date.now() < deadline && !this.services.every((service) => service.hasPassed(sent)));
       waitedMs = Date.now() - since;
     }
     return rounds.flat();
@@ -128,7 +174,7 @@ export class Stage implements AsyncDisposable {
 
   async [Symbol.asyncDispose](): Promise<void> {
     await this.#load[Symbol.asyncDispose]();
-    await Promise.all(this.groups.map((group) => group.killAll()));
+    await Promise.all(this.services.map((service) => service.killAll()));
     await this.#cluster.stop();
   }
 }

@@ -1,5 +1,6 @@
 import path from 'node:path';
 import { sleep } from '../../packages/remoting/time';
+import type { Version } from '../java/toolchain';
 import { FAILOVER_SETTINGS, type Settings } from './broker-settings';
 import { ask, type Target } from './probe';
 import type { Server } from './server';
@@ -9,6 +10,9 @@ const GET_SYNC_STATE_DATA = 1006;
 
 /** Who chooses a new master: the 5.x controller, or the replicas themselves by DLedger's Raft. */
 export type Failover = 'controller' | 'dledger';
+
+/** The kind of failover that a release is usually run with. */
+export const usualFailover = (version: Version): Failover => (version === '4.9.7' ? 'dledger' : 'controller');
 
 /** One of the processes that share a broker name. */
 export interface Replica {

@@ -33,6 +33,8 @@ export interface ClusterOptions {
    * DLedger, broker-a-3. The controller runs in the name server's process, and needs 5.x.
    */
   readonly failover?: Failover;
+  /** With `failover`: the brokers that get replicas. Default: all. */
+  readonly replicated?: readonly string[];
   /** Require credentials. There is always an administrator; `subscribers` adds accounts that may only consume. */
   readonly acl?: boolean | { readonly subscribers: readonly Subscriber[] };
   /** Refuse plain connections, and with 'mutual' also clients without a certificate. */
@@ -158,20 +160,20 @@ async function boot(
     new Server(sandbox, name, { command: 'java', args: [...jvmFlags, ...args], banner });
 
   const controller = controllerElection({ port: namesrvPort + 3, certificates }, folder);
-  const election = options.failover && { controller, dledger: dledgerElection }[options.failover];
-  const nameServerSettings = { listenPort: namesrvPort, bindAddress: HOST, ...election?.nameServerSettings };
+  const chosen = options.failover && { controller, dledger: dledgerElection }[options.failover];
+  const nameServerSettings = { listenPort: namesrvPort, bindAddress: HOST, ...chosen?.nameServerSettings };
   await writeProperties(path.join(folder, 'namesrv.conf'), nameServerSettings);
-  const nameServer = javaServer(
-    'namesrv',
-    election === controller ? 'ControllerManager boot success' : 'boot success',
-    [...[...quick, '-cp', classPath], ...['org.apache.rocketmq.namesrv.NamesrvStartup', '-c', 'namesrv.conf']],
-  );
+  const nameServer = javaServer('namesrv', chosen === controller ? 'ControllerManager boot success' : 'boot success', [
+    ...[...quick, '-cp', classPath],
+    ...['org.apache.rocketmq.namesrv.NamesrvStartup', '-c', 'namesrv.conf'],
+  ]);
 
   const sets: BrokerSet[] = [];
-  const replicas = election?.replicas ?? (options.slave ? 2 : 1);
   for (let master = 0; master < options.brokers; master++) {
     const brokerName = `broker-${String.fromCharCode(97 + master)}`;
-    const firstPort = namesrvPort + SHARED_PORTS + master * replicas * PORTS_PER_BROKER + 2;
+    const election = (options.replicated?.includes(brokerName) ?? true) ? chosen : undefined;
+    const replicas = election?.replicas ?? (options.slave ? 2 : 1);
+    const firstPort = namesrvPort + SHARED_PORTS + sets.flatMap((set) => set.members).length * PORTS_PER_BROKER + 2;
     const ports = Array.from({ length: replicas }, (_, index) => firstPort + index * PORTS_PER_BROKER);
     const peerPorts = ports.map((port) => port - 1);
     const members: Member[] = [];

@@ -1,5 +1,7 @@
 import java.io.OutputStream;
+import java.util.ArrayList;
 import java.util.List;
+import java.util.concurrent.atomic.AtomicBoolean;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
@@ -9,12 +11,12 @@ import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
 import org.apache.rocketmq.common.message.MessageExt;
 
 /**
- * One member of a group in `npm run churn`, on the official client at its defaults. Arguments: name server, group,
- * topic, mode and the milliseconds of work per message. The end of the input shuts it down gracefully.
+ * A member of several groups in `npm run churn`, on the official client at its defaults. Arguments: name server, the
+ * groups with commas between, topic, mode and the milliseconds of work per message. The end of the input shuts it down
+ * gracefully.
  */
 public class ChurnMember {
     private static long workMs;
-    private static volatile boolean polling = true;
 
     public static void main(String[] args) throws Exception {
         // The client's threads would keep a JVM alive whose start has failed.
@@ -25,12 +27,15 @@ public class ChurnMember {
         Clients clients = new Clients();
         clients.namesrvAddr = args[0];
         workMs = Long.parseLong(args[4]);
-        AutoCloseable consumer = args[3].equals("lite-pull")
-            ? poll(clients.litePullConsumer(args[1]), args[2])
-            : listen(clients.pushConsumer(args[1], false), args[2], args[3].equals("orderly"));
+        List<AutoCloseable> consumers = new ArrayList<>();
+        for (String group : args[1].split(",")) {
+            consumers.add(args[3].equals("lite-pull")
+                ? poll(clients.litePullConsumer(group), args[2])
+                : listen(clients.pushConsumer(group, false), args[2], args[3].equals("orderly")));
+        }
         System.out.println("ready");
         System.in.transferTo(OutputStream.nullOutputStream());
-        consumer.close();
+        for (AutoCloseable consumer : consumers) consumer.close();
         System.exit(0);
     }
 
@@ -38,12 +43,12 @@ public class ChurnMember {
         push.subscribe(topic, "*");
         if (orderly) {
             push.registerMessageListener((MessageListenerOrderly) (messages, context) -> {
-                work(messages);
+                work(push.getConsumerGroup(), messages);
                 return ConsumeOrderlyStatus.SUCCESS;
             });
         } else {
             push.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
-                work(messages);
+                work(push.getConsumerGroup(), messages);
                 return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
             });
         }
@@ -54,18 +59,19 @@ public class ChurnMember {
     private static AutoCloseable poll(DefaultLitePullConsumer puller, String topic) throws Exception {
         puller.subscribe(topic, "*");
         puller.start();
+        AtomicBoolean polling = new AtomicBoolean(true);
         Thread poller = new Thread(() -> {
-            while (polling) work(puller.poll(100));
+            while (polling.get()) work(puller.getConsumerGroup(), puller.poll(100));
         });
         poller.start();
         return () -> {
-            polling = false;
+            polling.set(false);
             poller.join();
             puller.shutdown();
         };
     }
 
-    private static void work(List<MessageExt> messages) {
+    private static void work(String group, List<MessageExt> messages) {
         for (MessageExt message : messages) {
             long at = System.currentTimeMillis();
             try {
@@ -74,7 +80,7 @@ public class ChurnMember {
                 throw new IllegalStateException(interrupted);
             }
             System.out.println("done " + message.getKeys() + " " + message.getBrokerName() + "/" + message.getQueueId()
-                + " " + message.getQueueOffset() + " " + at);
+                + " " + message.getQueueOffset() + " " + at + " " + group);
         }
     }
 }

@@ -1,6 +1,6 @@
 import { MockCluster, type MockClusterOptions } from '../../test-broker';
 import { type Release, releaseRule } from '../../test-broker/options';
-import { type RealCluster, startCluster } from '../cluster';
+import { type RealCluster, startCluster, usualFailover } from '../cluster';
 
 /** The mock's delay for every level. Real test clusters have 1 s. */
 export const MOCK_DELAY_MS = 50;
@@ -52,7 +52,7 @@ export async function startOwn(options: OwnClusterOptions): Promise<Backend> {
   const version = realRelease();
   if (!version) return startMock(options);
   const { brokers, slave, brokerConfig } = options;
-  const failover = options.failover ? (version === '4.9.7' ? 'dledger' : 'controller') : undefined;
+  const failover = options.failover ? usualFailover(version) : undefined;
   const real = await startCluster({ version, brokers, slave, failover, brokerConfig });
   return { version, namesrvAddr: real.namesrvAddr, real };
 }
