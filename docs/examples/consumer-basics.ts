@@ -38,6 +38,14 @@ async function startImport(namesrvAddr: string): Promise<DefaultMQPushConsumer> 
   return consumer;
 }
 
+async function startSorting(namesrvAddr: string, paid: string[], open: string[]): Promise<DefaultMQPushConsumer> {
+  const consumer = new DefaultMQPushConsumer({ consumerGroup: 'sorting', namesrvAddr });
+  consumer.subscribe('orders', 'paid', ([message]) => paid.push(message.body.toString()));
+  consumer.subscribe('orders', 'new || changed', ([message]) => open.push(message.body.toString()));
+  await consumer.start();
+  return consumer;
+}
+
 async function main(): Promise<void> {
   await using cluster = await MockCluster.start({ topics: { orders: 4 } });
   cluster.publish([
@@ -49,6 +57,11 @@ async function main(): Promise<void> {
   await using billing = await startBilling(cluster.namesrvAddr);
   await cluster.waitForIdle(billing.consumerGroup);
   assert.deepStrictEqual(billed, ['order-1']);
+
+  const sorted = { paid: [], open: [] };
+  await using sorting = await startSorting(cluster.namesrvAddr, sorted.paid, sorted.open);
+  await cluster.waitForIdle(sorting.consumerGroup);
+  assert.deepStrictEqual(sorted, { paid: ['order-1'], open: ['order-2'] });
 
   await using importer = await startImport(cluster.namesrvAddr);
   await cluster.waitForIdle(importer.consumerGroup, { skipDelays: true });

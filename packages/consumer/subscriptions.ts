@@ -1,7 +1,24 @@
 import type { SubscriptionData } from '../protocol/bodies';
 import type { MessageQueue } from '../protocol/message-queue';
 import { MessageSelector, toSubscriptionData } from '../protocol/selector';
+import { InvalidArgumentError, quote } from '../remoting/errors';
 import { wallClock } from '../remoting/time';
+
+export function selectsSame(a: MessageSelector, b: MessageSelector): boolean {
+  return a.type === b.type && a.expression === b.expression;
+}
+
+/** Before the start, a second selector must not replace the first, whose messages would be committed unseen. */
+export function secondSubscription(
+  topic: string,
+  current: MessageSelector,
+  added: MessageSelector,
+  advice: string,
+): InvalidArgumentError {
+  return new InvalidArgumentError(
+    `The topic ${quote(topic)} is already subscribed with ${quote(current.expression)}, so ${quote(added.expression)} cannot be added. ${advice}`,
+  );
+}
 
 /** What a consumer has asked for: its topics with their selectors, or its own choice of queues. */
 export class Subscriptions {
@@ -28,7 +45,7 @@ export class Subscriptions {
   /** An unchanged selector stays the same object, so that its queues are not restarted. */
   set(topic: string, selector: MessageSelector): void {
     const current = this.#selectors.get(topic);
-    if (current?.type === selector.type && current.expression === selector.expression) return;
+    if (current && selectsSame(current, selector)) return;
     this.#selectors.set(topic, selector);
     this.renew();
   }

@@ -13,6 +13,7 @@ import type { ConsumerTraits } from '../consumer-parts';
 import type { ProcessQueue } from '../pull/process-queue';
 import type { OwnedQueue } from '../rebalance/owned-queue';
 import type { ConsumerStatus } from '../status';
+import { secondSubscription, selectsSame } from '../subscriptions';
 import type { Wiring } from '../wiring';
 import {
   litePullAdvice,
@@ -39,7 +40,10 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
 
   override subscribe(topic: string, selector: SelectorInput | undefined): void {
     if (this.subscriptions.assigned) throw mixedModes();
-    super.subscribe(topic, selector);
+    const [current, added] = [this.subscriptions.selectorOf(topic), toSelector(selector)];
+    if (current && this.state === 'CREATE_JUST' && !selectsSame(current, added))
+      throw secondSubscription(topic, current, added, `Subscribe once, as in 'a || b'.`);
+    super.subscribe(topic, added);
   }
 
   override unsubscribe(topic: string): void {
@@ -98,7 +102,7 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
     const messages = given === undefined ? undefined : [given].flat();
     const touched = this.#service?.finish(messages);
     const queues = touched ? [...touched].flatMap((queue) => this.#ownerOf(queue)) : this.#owned();
-    const results = await Promise.allSettled(queues.map((owned) => owned.commit()));
+    const results = await Promise.allSettled(queues.map(commitUnlessLeft));
     for (const result of results) if (result.status === 'rejected') throw result.reason;
   }
 
@@ -249,6 +253,16 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
     if (routes.addressesOf(queue.brokerName).length === 0) await routes.require(queue.topic);
     return queue;
   }
+}
+
+/** A handover stores the last offset by itself, and may end while this commit waits for its turn. */
+async function commitUnlessLeft(owned: OwnedQueue): Promise<void> {
+  const queue = owned.processQueue;
+  if (!queue || queue.aborted) return;
+  const offset = queue.committable;
+  await owned.commit().catch((error: unknown) => {
+    if (!queue.aborted || (owned.status().committedOffset ?? -1) < offset) throw error;
+  });
 }
 
 function mixedModes(): IllegalStateError {

@@ -22,7 +22,7 @@ export class DefaultLitePullConsumer extends Consumer implements AsyncIterable<M
   }
 
   /**
-   * Adds a topic whose queues the group shares out, or changes its selector.
+   * Adds a topic whose queues the group shares out, or changes its selector while running.
    * @param selector tags such as `'paid || refunded'`, or a `MessageSelector`. Default: every message.
    */
   subscribe(topic: string, selector?: SelectorInput): void {

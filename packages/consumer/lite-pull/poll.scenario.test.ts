@@ -61,6 +61,9 @@ scenario('misuse gets an error that names it', async () => {
   const stage = await newStage(cluster);
   await expect(stage.create().poll()).rejects.toThrow('CREATE_JUST');
   await expect(stage.start({ pollTimeoutMillis: 1 })).rejects.toThrow('pollTimeoutMs');
+  const twice = stage.create();
+  for (const selector of ['paid', ['paid']]) twice.subscribe(stage.topic, selector);
+  expect(() => twice.subscribe(stage.topic, 'refunded')).toThrow('already subscribed with "paid"');
   await using consumer = await stage.start();
   await expect(consumer.start()).rejects.toThrow('RUNNING');
   await expect(consumer.poll(-1)).rejects.toThrow('timeout');

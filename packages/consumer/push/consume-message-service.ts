@@ -24,6 +24,8 @@ export interface ConsumeServiceOptions {
   readonly pauses: Pauses;
   /** The user's listener, with hooks around it. */
   readonly listener: MessageListener;
+  /** Whether two messages may be in one call. */
+  readonly belongTogether: (first: MessageExt, next: MessageExt) => boolean;
 }
 
 /** Runs one listener call after another for as long as there is work, so a message costs no task of its own. */
@@ -304,7 +306,7 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
   }
 
   #takeBatch({ queue, isRetry }: Lane): MessageBatch | undefined {
-    const { config, pauses } = this.options;
+    const { config, pauses, belongTogether } = this.options;
     const first = queue.take();
     if (!first) return undefined;
     if (isRetry && pauses.coversTopic(first.topic)) {
@@ -313,8 +315,7 @@ export abstract class ConsumeMessageService implements QueueReader, Settler {
     }
     const messages: MessageBatch = [first];
     for (let next; messages.length < config.consumeMessageBatchMaxSize && (next = queue.take()); messages.push(next)) {
-      // The retry queue mixes topics, and a batch holds one.
-      if (next.topic === first.topic) continue;
+      if (belongTogether(first, next)) continue;
       queue.putBack(next);
       break;
     }

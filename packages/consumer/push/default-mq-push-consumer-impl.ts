@@ -2,9 +2,9 @@ import { TraceDispatcher } from '../../producer/trace/trace-dispatcher';
 import type { ConsumeDirectlyBody } from '../../protocol/bodies';
 import { DELAY_LEVELS_MS } from '../../protocol/codes';
 import { MessageExt } from '../../protocol/message-ext';
-import { retryTopicOf } from '../../protocol/names';
-import type { SelectorInput } from '../../protocol/selector';
-import { IllegalStateError, InvalidArgumentError, quote } from '../../remoting/errors';
+import { retryTopicOf, topicRule } from '../../protocol/names';
+import { type SelectorInput, toSelector } from '../../protocol/selector';
+import { IllegalStateError } from '../../remoting/errors';
 import { callback, integer, readOptions, refuse } from '../../remoting/options';
 import { ConsumerImpl } from '../consumer-impl';
 import type { ConsumerTraits } from '../consumer-parts';
@@ -17,19 +17,18 @@ import type { ConsumeMessageService } from './consume-message-service';
 import { withAround, withHooks, withTrace } from './hooked-listener';
 import type { ConsumeMessageHook, MessageListener } from './listener';
 import { checkPushOptions, pushAdvice, type PushConfig, pushRules } from './push-options';
+import { TopicListeners } from './topic-listeners';
 
 const listenerRule = callback<MessageListener>();
 
 /** The push consumer behind its public face: its listeners, and the service that calls them. */
 export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
-  #defaultListener: MessageListener | undefined;
-  /** Kept after `unsubscribe`, since the topic's retries may still come. */
-  readonly #topicListeners = new Map<string, MessageListener>();
+  readonly #listeners = new TopicListeners();
   readonly #hooks: ConsumeMessageHook[] = [];
   #service: ConsumeMessageService | undefined;
 
   setListener(listener: MessageListener): void {
-    this.#defaultListener = listenerRule(listener, 'The listener');
+    this.#listeners.defaultListener = listenerRule(listener, 'The listener');
   }
 
   addHook(hook: ConsumeMessageHook): void {
@@ -41,9 +40,14 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
 
   subscribeWith(topic: string, selector: SelectorInput | undefined, listener: MessageListener | undefined): void {
     if (listener !== undefined) listenerRule(listener, 'The listener');
-    else if (this.#service && !this.#listenerOf(topic)) throw noListener(topic);
-    this.subscribe(topic, selector);
-    if (listener) this.#topicListeners.set(topic, listener);
+    const [current, added] = [this.subscriptions.selectorOf(topicRule(topic, 'The topic')), toSelector(selector)];
+    if (current && this.state === 'CREATE_JUST') {
+      this.subscribe(topic, this.#listeners.add(topic, current, added, listener));
+      return;
+    }
+    if (this.#service && !listener) this.#listeners.requireListeners(topic, added);
+    this.subscribe(topic, added);
+    this.#listeners.replace(topic, added, listener);
   }
 
   setConcurrency(concurrency: number): void {
@@ -72,8 +76,8 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
   }
 
   protected prepare(config: PushConfig): ConsumerTraits {
-    const unheard = this.subscriptions.userTopics.find((topic) => !this.#listenerOf(topic));
-    if (unheard !== undefined) throw noListener(unheard);
+    for (const topic of this.subscriptions.userTopics)
+      this.#listeners.requireListeners(topic, toSelector(this.subscriptions.selectorOf(topic)));
     if (config.messageModel === 'CLUSTERING') this.subscriptions.addRetryTopic(retryTopicOf(config.consumerGroup));
     return {
       consumeType: 'CONSUME_PASSIVELY',
@@ -88,19 +92,19 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
 
   protected createReader({ config, instance, health, sendBack }: Wiring<PushConfig>): ConsumeMessageService {
     const { consumerGroup: group, aroundConsume, traceTopic, logger } = config;
-    let listener = withHooks(
-      aroundConsume ? withAround(this.#route, aroundConsume) : this.#route,
-      this.#hooks,
-      group,
-      health,
-    );
+    // The listener is chosen before aroundConsume runs, since subscriptions may change while that waits.
+    const routed: MessageListener = aroundConsume
+      ? (messages, context) => withAround(this.#listeners.listenerOf(messages[0]), aroundConsume)(messages, context)
+      : this.#route;
+    let listener = withHooks(routed, this.#hooks, group, health);
     if (config.enableTrace) {
       const trace = new TraceDispatcher({ instance, group, traceTopic, logger });
       this.defer(() => trace.close());
       listener = withTrace(listener, trace);
     }
     const Service = config.consumeOrderly ? ConsumeMessageOrderlyService : ConsumeMessageConcurrentlyService;
-    return (this.#service = new Service({ config, health, sendBack, pauses: this.pauses, listener }));
+    const { belongTogether } = this.#listeners;
+    return (this.#service = new Service({ config, health, sendBack, pauses: this.pauses, listener, belongTogether }));
   }
 
   protected consumeDirectly(record: Buffer, brokerName: string): Promise<ConsumeDirectlyBody> {
@@ -108,20 +112,5 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
     return consumeDirectly({ listener: this.#route, config: this.config, namespace }, record, brokerName);
   }
 
-  #listenerOf(topic: string): MessageListener | undefined {
-    return (this.#topicListeners.size > 0 ? this.#topicListeners.get(topic) : undefined) ?? this.#defaultListener;
-  }
-
-  readonly #route: MessageListener = (messages, context) => {
-    const listener = this.#listenerOf(messages[0].topic);
-    // A retry of a topic that only an earlier version of the program had. Failing keeps the message.
-    if (!listener) throw noListener(messages[0].topic);
-    return listener(messages, context);
-  };
-}
-
-function noListener(topic: string): InvalidArgumentError {
-  return new InvalidArgumentError(
-    `There is no listener for the topic ${quote(topic)}. Call registerMessageListener(), or pass one to subscribe().`,
-  );
+  readonly #route: MessageListener = (messages, context) => this.#listeners.listenerOf(messages[0])(messages, context);
 }

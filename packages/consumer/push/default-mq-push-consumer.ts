@@ -22,9 +22,10 @@ export class DefaultMQPushConsumer extends Consumer {
   }
 
   /**
-   * Adds a topic, or changes its selector, before the start or while running. All members of a group must subscribe alike.
+   * Adds a topic. Before the start, another call for that topic adds other tags with their own listener; while running,
+   * it replaces the selector. All members of a group must subscribe alike.
    * @param selector tags such as `'paid || refunded'`, or a `MessageSelector`. Default: every message.
-   * @param listener takes this topic's messages, in place of the one from `registerMessageListener`
+   * @param listener takes these messages, in place of the one from `registerMessageListener`
    */
   subscribe(topic: string, selector?: SelectorInput, listener?: MessageListener): void {
     this.#impl.subscribeWith(topic, selector, listener);

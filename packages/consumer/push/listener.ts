@@ -36,7 +36,7 @@ export interface ConsumeContext {
   release(message: MessageExt): void;
 }
 
-/** The messages of one call: at least one, all of one topic and queue, in offset order. */
+/** The messages of one call: at least one, all of one topic and queue and for this listener, in offset order. */
 export type MessageBatch = [MessageExt, ...MessageExt[]];
 
 /** Resolving consumes the messages. Throwing, or returning RECONSUME_LATER or SUSPEND_CURRENT_QUEUE_A_MOMENT, retries them. */
