@@ -2,6 +2,7 @@ import { isDate, isUint8Array } from 'node:util/types';
 import type { BatchEntry } from '../protocol/batch';
 import { DELAY_LEVELS_MS } from '../protocol/codes';
 import { Property } from '../protocol/properties';
+import { checkEpochMs } from '../protocol/timestamp';
 import { InvalidArgumentError, LimitExceededError, quote } from '../remoting/errors';
 import { integer, readOptions, refuse, type Rules } from '../remoting/options';
 import { newMessageId } from './message-id';
@@ -137,7 +138,8 @@ export function checkMessage(message: Message, maxMessageSize: number, createdAt
 /** Reads a date or epoch milliseconds. Epoch seconds are refused: they would pass for a day in 1970. */
 function toEpochMs(value: unknown, name: string): number {
   const time = isDate(value) ? value.getTime() : value;
-  if (typeof time === 'number' && time >= (isDate(value) ? 0 : MIN_EPOCH_MS) && time <= 8.64e15) return Math.ceil(time);
+  if (typeof time === 'number' && time >= (isDate(value) ? 0 : MIN_EPOCH_MS) && time <= 8.64e15)
+    return isDate(value) ? time : checkEpochMs(Math.ceil(time), name);
   return refuse(name, 'a valid Date or epoch milliseconds (not seconds, and not a delay)', time);
 }
 

@@ -9,7 +9,11 @@ const local = new Date(2027, 0, 31, 9, 5).getTime();
 test.each([
   ...[new Date(utc), utc, ` ${utc} `, '2027-01-31T09:05Z', '2027-01-31 09:05:00 UTC'].map((value) => [value, utc]),
   ...['17:05:00+08:00', '17:05+0800', '17:05 +08', '03:35-05:30'].map((time) => [`2027-01-31T${time}`, utc]),
-  ...['20270131090500', '2027-01-31 09:05', '2027/1/31 9:05:00', '2027.01.31t09:05'].map((value) => [value, local]),
+  ...['20270131090500', '202701310905', '2027-01-31 09:05', '2027/1/31 9:05:00', '2027.01.31t09:05'].map((value) => [
+    value,
+    local,
+  ]),
+  ['20270131090500250', local + 250],
   ['2027-01-31#09:05:00:250', local + 250],
   ['2027-01-31T09:05:00.123456789Z', utc + 123],
   ['2027-01-31', new Date(2027, 0, 31).getTime()],
@@ -43,6 +47,10 @@ test.each([
   [1_800_000_000, 'epoch seconds, milliseconds or a date'],
   ['20270131', 'epoch seconds, milliseconds or a date'],
   [20_270_131_090_500, 'Pass the former as a string'],
+  [202_701_310_905, 'Pass the former as a string'],
+  ...['270102101500', '2027013109', 999_999_999_999].map((value) => [value, 'epoch seconds, milliseconds or a date']),
+  ['2099013109050', 'a digit missing'],
+  ['202713010000', 'that exist'],
   [utc * 1000, 'microseconds'],
   ['1M', 'minutes or months'],
   ['2027-02-30', 'that exist'],

@@ -3,27 +3,29 @@ import { InvalidArgumentError, quote } from '../remoting/errors';
 import { refuse, type Rule } from '../remoting/options';
 import { wallClock } from '../remoting/time';
 
-const FORMS = 'an ISO date such as 2027-01-31T09:00:00Z, yyyyMMddHHmmss, epoch milliseconds, or an age such as 15m';
-const COMPACT = /^(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)$/;
+const FORMS = 'an ISO date such as 2027-01-31T09:00:00Z, yyyyMMddHHmm[ss], epoch milliseconds, or an age such as 15m';
+/** Without seconds it needs a year of this century, or yyMMddHHmmss would be read as a far future. */
+const COMPACT = /^(?=20\d{10}$|\d{14})(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(?:(\d\d)(\d{3})?)?$/;
 /** Year first, so never ambiguous. `#` and `:` before the milliseconds are mqadmin's spelling. */
 const CALENDAR =
   /^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:(?:[T#]|\s+)(\d\d?):(\d\d)(?::(\d\d)(?:[.,:](\d{1,9}))?)?\s*(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?$/i;
 const AGE = /^-?(\d+(?:\.\d+)?)\s*(ms|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)(?:\s+ago)?$/i;
 const DAY_MS = 86_400_000;
 const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: DAY_MS, w: 7 * DAY_MS };
-/** As milliseconds, anything less is before 1974; as seconds, it is any date that someone might mean. */
-const LEAST_PLAUSIBLE_MS = 1e11;
+/** As milliseconds, anything less is from before RocketMQ existed. It is seconds, or a date written as digits. */
+const LEAST_PLAUSIBLE_MS = 1e12;
+const MOST_PLAUSIBLE_MS = 1e14;
 
 /** A moment as people give one, in epoch milliseconds. Text without a zone is local time, as in the Java client. */
 export const timestampRule: Rule<number> = (value, name) => {
   if (types.isDate(value) && !Number.isNaN(value.getTime())) return Math.max(0, value.getTime());
-  if (typeof value === 'number' && Number.isSafeInteger(value) && value >= 0) return fromNumber(value, name);
+  if (typeof value === 'number' && Number.isSafeInteger(value) && value >= 0) return checkEpochMs(value, name);
   if (typeof value !== 'string' || value.length > 64) return refuse(name, `a Date, ${FORMS}`, value);
 
   const text = value.trim();
   const calendar = COMPACT.exec(text) ?? CALENDAR.exec(text);
   if (calendar) return fromCalendar(calendar, name) ?? refuse(name, 'a date and time that exist', value);
-  if (/^\d{1,13}$/.test(text)) return fromNumber(Number(text), name);
+  if (/^\d{1,13}$/.test(text)) return checkEpochMs(Number(text), name);
   const [, count, unit = ''] = AGE.exec(text) ?? [];
   if (unit === 'M') throw ambiguous(name, text, 'minutes or months. Write m for minutes, or use days');
   const unitMs = UNIT_MS[unit.toLowerCase()] ?? UNIT_MS[unit.charAt(0).toLowerCase()];
@@ -38,13 +40,20 @@ function ambiguous(name: string, text: string, readings: string): InvalidArgumen
   return new InvalidArgumentError(`${name} is ambiguous: ${quote(text)} could be ${readings}.`);
 }
 
-function fromNumber(value: number, name: string): number {
-  const compact = COMPACT.test(String(value));
-  if (compact)
-    throw ambiguous(name, String(value), 'yyyyMMddHHmmss or epoch milliseconds. Pass the former as a string');
-  if (value >= 1000 * LEAST_PLAUSIBLE_MS) refuse(name, 'epoch milliseconds, not microseconds', value);
+/** Gives a whole number back, unless it may stand for something other than epoch milliseconds. */
+export function checkEpochMs(value: number, name: string): number {
+  if (value >= MOST_PLAUSIBLE_MS) refuse(name, 'epoch milliseconds, not microseconds', value);
+  const digits = String(value);
+  if (COMPACT.test(digits))
+    throw ambiguous(
+      name,
+      digits,
+      'yyyyMMddHHmm[ss] or epoch milliseconds. Pass the former as a string, or pass a Date',
+    );
+  if (value > wallClock() + 365 * DAY_MS && /^20\d\d(0[1-9]|1[0-2])/.test(digits))
+    throw ambiguous(name, digits, 'yyyyMMddHHmmss with a digit missing, or epoch milliseconds that are years ahead');
   if (value === 0 || value >= LEAST_PLAUSIBLE_MS) return value;
-  throw ambiguous(name, String(value), `epoch seconds, milliseconds or a date. Write ${FORMS}`);
+  throw ambiguous(name, digits, `epoch seconds, milliseconds or a date. Write ${FORMS}`);
 }
 
 /** Undefined for a date such as 30 February, which `Date` would quietly roll over. */
