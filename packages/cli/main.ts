@@ -2,6 +2,7 @@ import { createRequire } from 'node:module';
 import { parseArgs, type ParseArgsConfig } from 'node:util';
 import { closest } from 'fastest-levenshtein';
 import { InvalidArgumentError, quote, toRocketMQError } from '../remoting/errors';
+import { quoteSetting } from '../remoting/options';
 import { type Command, ExitCode, type Flags, type FlagValues, type Invocation, type Io } from './command';
 import { dlqList, dlqRedrive } from './commands/dlq';
 import { lag } from './commands/lag';
@@ -125,5 +126,5 @@ function unknownCommand(word: string): InvalidArgumentError {
   const names = COMMANDS.map(({ name }) => name);
   const family = names.filter((name) => name.startsWith(`${word} `));
   if (family.length > 0) return new InvalidArgumentError(`Write ${family.join(' or ')}.`);
-  return new InvalidArgumentError(`There is no command ${quote(word)}. The commands are ${names.join(', ')}.`);
+  return new InvalidArgumentError(`There is no command ${quoteSetting(word)}. The commands are ${names.join(', ')}.`);
 }

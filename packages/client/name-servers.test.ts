@@ -45,6 +45,7 @@ describe('namesrvAddr', () => {
     ['https://a', 'set the tls option'],
     ['user:s3cret@a', /^[^3]*credentials option\.$/],
     ['user:s3,cret@a', /^[^3]*credentials option\.$/],
+    ...['a:1?secretKey=s3cret', '{"secretKey":"s3cret"}'].map((value) => [value, /^(?!.*s3cret).*is not host:port/]),
     [9876, 'must be a string'],
   ])('%j is refused: %s', (value, words) => {
     expect(() => read(value)).toThrow(words);

@@ -1,7 +1,7 @@
 import { isIPv6 } from 'node:net';
 import { joinAddress } from '../remoting/address';
-import { InvalidArgumentError, quote } from '../remoting/errors';
-import { refuse, type Rule } from '../remoting/options';
+import { InvalidArgumentError } from '../remoting/errors';
+import { quoteSetting, refuse, type Rule } from '../remoting/options';
 
 const DEFAULT_PORT = 9876;
 const EXAMPLE = `'127.0.0.1:9876'`;
@@ -29,7 +29,7 @@ function readAddress(entry: string, name: string): string {
     .replace(/^(http|tcp):\/\//i, '')
     .replace(/\/$/, '');
   const problem = (advice: string): InvalidArgumentError =>
-    new InvalidArgumentError(`${name} has the entry ${quote(entry)}, which ${advice}.`);
+    new InvalidArgumentError(`${name} has the entry ${quoteSetting(entry)}, which ${advice}.`);
   if (/^https:/i.test(bare)) throw problem('starts with https://. Write host:port, and set the tls option');
   if (isIPv6(bare)) {
     if (!/:\d{4}$/.test(bare) || !isIPv6(bare.slice(0, -5))) return joinAddress({ host: bare, port: DEFAULT_PORT });

@@ -48,7 +48,8 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
 
   constructor(emitter: EventEmitter<ConsumerEvents>, options: ConsumerOptions) {
     this.#emitter = emitter;
-    this.options = { ...options };
+    // Text is kept whole, so that start() can say what is wrong with it.
+    this.options = typeof (options as unknown) === 'string' ? options : { ...options };
   }
 
   /** Checks the options, and throws at the first that is wrong. */

@@ -41,3 +41,20 @@ test('quoted text cannot forge a line or drive a terminal, and is cut short', ()
   expect(quote('a\n\u001b[2J\u009b\u2028中')).toBe('"a\\n\\u001b[2J\\u009b\\u2028中"');
   expect(quote('x'.repeat(1000))).toHaveLength(203);
 });
+
+test.each([
+  'amqp://user:SECRET@host',
+  'user:SECRET@host:5672',
+  'host:9876?secretKey=SECRET',
+  '{"credentials":{"secretKey":"SECRET"}}',
+  '"secretKey": "SECRET"',
+  '-----BEGIN PRIVATE KEY-----\nSECRET',
+])('%j is not quoted, wherever it is put', (setting) => {
+  const places = [setting, { [setting]: true }, { count: setting }, { model: setting }, { store: setting }];
+  for (const given of places) expect(() => read(given)).toThrow(/^(?!.*SECRET).*(not shown|it is a string)/s);
+});
+
+test('text in place of an object is never quoted, and JSON gets advice', () => {
+  for (const given of ['SECRET', { store: 'SECRET' }]) expect(() => read(given)).toThrow(/but it is a string\.$/);
+  expect(() => read('{"name":"a"}')).toThrow('If it is JSON, parse it first.');
+});

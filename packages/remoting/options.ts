@@ -13,6 +13,21 @@ export type Resolved<R extends Record<string, Rule<unknown>>> = { readonly [K in
 /** Node's timers fire at once when asked to wait longer than this. */
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
+/** The signs of JSON, of `name=value`, of `user:password@host` and of a PEM key. */
+const MAY_HOLD_SECRET = /[{=@]|["']\s*:|-----/;
+
+/** Quotes text that a user gave as a setting. Text that may be a whole set of settings, with their secrets, is left out. */
+export function quoteSetting(text: string): string {
+  return MAY_HOLD_SECRET.test(text) ? '(text that is not shown, as it may hold a secret)' : quote(text);
+}
+
+/** As `refuse`, where an object or a function is needed. Text there is a way of writing settings, and is never shown. */
+function refuseType(name: string, expected: string, value: unknown): never {
+  if (typeof value !== 'string') refuse(name, expected, value);
+  const advice = /^\s*[{[]/.test(value) ? ' If it is JSON, parse it first.' : '';
+  throw new InvalidArgumentError(`${name} must be ${expected}, but it is a string.${advice}`);
+}
+
 /** Throws the error for a wrong value. Objects are described by type alone, as they may hold secrets. */
 export function refuse(name: string, expected: string, value: unknown): never {
   throw new InvalidArgumentError(`${name} must be ${expected}, but it is ${describe(value)}.`);
@@ -20,7 +35,7 @@ export function refuse(name: string, expected: string, value: unknown): never {
 
 function describe(value: unknown): string {
   if (value === undefined) return 'missing';
-  if (typeof value === 'string') return quote(value);
+  if (typeof value === 'string') return quoteSetting(value);
   if (value === null || typeof value === 'number' || typeof value === 'boolean') return String(value);
   return Array.isArray(value) ? 'an array' : `of type ${typeof value}`;
 }
@@ -36,12 +51,12 @@ export function readOptions<R extends Record<string, Rule<unknown>>>(
   advice: Readonly<Record<string, string>> = {},
 ): Resolved<R> {
   if (typeof given !== 'object' || given === null || Array.isArray(given)) {
-    refuse(`The options of ${owner}`, 'an object', given);
+    refuseType(`The options of ${owner}`, 'an object', given);
   }
   for (const name of Object.keys(given)) {
     if (Object.hasOwn(rules, name)) continue;
     const hint = Object.hasOwn(advice, name) ? advice[name] : suggest(name, Object.keys(rules));
-    throw new InvalidArgumentError(`${owner} has no option ${quote(name)}. ${hint ?? ''}`);
+    throw new InvalidArgumentError(`${owner} has no option ${quoteSetting(name)}. ${hint ?? ''}`);
   }
   const values = given as Record<string, unknown>;
   return Object.fromEntries(
@@ -117,7 +132,7 @@ export function oneOrMore<T>(rule: Rule<T>): Rule<readonly T[]> {
 
 /** A function; its signature is taken on trust. */
 export function callback<T extends (...args: never[]) => unknown>(): Rule<T> {
-  return (value, name) => (typeof value === 'function' ? (value as T) : refuse(name, 'a function', value));
+  return (value, name) => (typeof value === 'function' ? (value as T) : refuseType(name, 'a function', value));
 }
 
 /** An object that has these methods. */
@@ -125,7 +140,7 @@ export function implementing<T extends object>(...methods: (keyof T & string)[])
   return (value, name) =>
     typeof value === 'object' && value !== null && methods.every((key) => typeof (value as T)[key] === 'function')
       ? (value as T)
-      : refuse(name, `an object with the methods ${methods.join(', ')}`, value);
+      : refuseType(name, `an object with the methods ${methods.join(', ')}`, value);
 }
 
 export const abortSignal = implementing<AbortSignal>('throwIfAborted', 'addEventListener');
