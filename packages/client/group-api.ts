@@ -1,10 +1,10 @@
 import type * as Body from '../protocol/bodies';
+import { readConnections, readConsumeStats, readLockReply, readMembers } from '../protocol/bodies-checked';
 import { ResponseCode } from '../protocol/codes';
-import { entriesOf, parseBody } from '../protocol/json';
+import { entriesOf } from '../protocol/json';
 import type { MessageQueue } from '../protocol/message-queue';
 import type { Namespace } from '../protocol/names';
 import { Requests } from '../protocol/requests';
-import { ProtocolError } from '../remoting/errors';
 import { type BrokerCaller, subjectOf } from './broker-caller';
 
 /** How far a group has come on one queue. */
@@ -36,7 +36,7 @@ export class GroupApi {
   /** The ids of the connected members, one per connection. A broker that knows none refuses with SYSTEM_ERROR. */
   async members(brokerName: string, consumerGroup: string, address?: string): Promise<string[]> {
     const reply = await this.#caller.call(brokerName, Requests.members, { consumerGroup }, { address });
-    return listIn((parseBody(reply.body) as Body.MembersBody | null)?.consumerIdList, 'member list');
+    return readMembers(reply.body).consumerIdList;
   }
 
   /** The members and the group's one subscription table, or undefined when no member is connected. */
@@ -44,7 +44,7 @@ export class GroupApi {
     const accept = [ResponseCode.CONSUMER_NOT_ONLINE];
     const reply = await this.#caller.call(brokerName, Requests.connections, { consumerGroup }, { accept });
     if (reply.code !== ResponseCode.SUCCESS) return undefined;
-    const body = parseBody(reply.body) as Body.ConnectionsBody;
+    const body = readConnections(reply.body);
     const subscriptions = Object.values(body.subscriptionTable).map((data) => {
       const topic = this.#namespace.unwrap(data.topic);
       return [topic, { ...data, topic }] as const;
@@ -55,8 +55,7 @@ export class GroupApi {
   /** Takes or renews locks, and gives the queues that were granted. */
   async lock(brokerName: string, owner: LockOwner, queues: readonly MessageQueue[]): Promise<MessageQueue[]> {
     const reply = await this.#caller.call(brokerName, Requests.lock, {}, this.#lockOptions(owner, queues));
-    const granted = listIn((parseBody(reply.body) as Body.LockReplyBody | null)?.lockOKMQSet, 'lock list');
-    return granted.map((queue) => this.#namespace.unwrapQueue(queue));
+    return readLockReply(reply.body).lockOKMQSet.map((queue) => this.#namespace.unwrapQueue(queue));
   }
 
   /** Releases those of the locks that `owner` holds. */
@@ -67,7 +66,7 @@ export class GroupApi {
   /** Without `topic`: every queue of each topic on which the group has a stored offset. */
   async progress(brokerName: string, consumerGroup: string, topic?: string): Promise<QueueProgress[]> {
     const reply = await this.#caller.call(brokerName, Requests.consumeStats, { consumerGroup, topic });
-    const { offsetTable } = parseBody(reply.body) as Body.ConsumeStatsBody;
+    const { offsetTable } = readConsumeStats(reply.body);
     return entriesOf(offsetTable).map(([queue, offsets]) => ({
       ...offsets,
       queue: this.#namespace.unwrapQueue(queue),
@@ -93,9 +92,4 @@ export class GroupApi {
     const body = { consumerGroup: this.#namespace.wrap(consumerGroup), clientId, mqSet };
     return { body, subject: subjectOf(queues[0]?.topic, consumerGroup) };
   }
-}
-
-function listIn<T>(list: T[] | undefined, what: string): T[] {
-  if (!Array.isArray(list)) throw new ProtocolError(`The broker sent a malformed ${what}.`);
-  return list;
 }

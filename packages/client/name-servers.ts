@@ -1,11 +1,11 @@
 import { isIP } from 'node:net';
 import type { ClusterInfoBody, TopicRouteBody } from '../protocol/bodies';
+import { readClusterInfo, readRoute } from '../protocol/bodies-checked';
 import { ResponseCode } from '../protocol/codes';
-import { parseBody } from '../protocol/json';
 import { Requests } from '../protocol/requests';
 import { splitAddress } from '../remoting/address';
 import type { ExtFields } from '../remoting/command';
-import { ConnectionError, isRetriable, messageOf, quote } from '../remoting/errors';
+import { ConnectionError, isRetriable, messageOf, ProtocolError, quote } from '../remoting/errors';
 import { randomBelow } from '../remoting/random';
 import { now } from '../remoting/time';
 import type { Transport } from './transport';
@@ -34,15 +34,17 @@ export class NameServers {
   /** The route of a topic, by its wire name. Undefined when no name server that answers knows it. */
   async route(topic: string): Promise<TopicRouteBody | undefined> {
     const ext = { topic, acceptStandardJsonOnly: true };
-    return (await this.#ask(Requests.route.code, ext, `topic ${quote(topic)}`)) as TopicRouteBody | undefined;
+    return this.#ask(Requests.route.code, ext, `topic ${quote(topic)}`, readRoute);
   }
 
   /** Every broker. The proxy does not serve this. */
   async clusterInfo(): Promise<ClusterInfoBody> {
-    return (await this.#ask(Requests.clusterInfo.code, {}, '')) as ClusterInfoBody;
+    const body = await this.#ask(Requests.clusterInfo.code, {}, '', readClusterInfo);
+    if (!body) throw new ProtocolError('A name server answered TOPIC_NOT_EXIST when it was asked for its brokers.');
+    return body;
   }
 
-  async #ask(code: number, ext: ExtFields, subject: string): Promise<unknown> {
+  async #ask<T>(code: number, ext: ExtFields, subject: string, read: (body: Buffer) => T): Promise<T | undefined> {
     const failures: unknown[] = [];
     let unknown = false;
     for (const address of [...this.#addresses.slice(this.#current), ...this.#addresses.slice(0, this.#current)]) {
@@ -54,7 +56,7 @@ export class NameServers {
         this.#failedAt.delete(address);
         if (reply.code === ResponseCode.SUCCESS) {
           this.#current = this.#addresses.indexOf(address);
-          return parseBody(reply.body);
+          return read(reply.body);
         }
         if (reply.code !== ResponseCode.TOPIC_NOT_EXIST) throw this.#transport.refusal(address, code, subject, reply);
         if (!unknown) this.#current = this.#addresses.indexOf(address);

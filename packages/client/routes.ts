@@ -2,14 +2,14 @@ import type { BrokerData, TopicRouteBody } from '../protocol/bodies';
 import { MASTER_ID, Permission } from '../protocol/codes';
 import { compareQueues, type MessageQueue } from '../protocol/message-queue';
 import type { Namespace } from '../protocol/names';
-import { ConnectionError, ProtocolError, quote } from '../remoting/errors';
+import { ConnectionError, LimitExceededError, quote } from '../remoting/errors';
 import { now } from '../remoting/time';
 import { TopicNotFoundError } from './errors';
 import { NameServers } from './name-servers';
 import type { Transport } from './transport';
 
-/** More queues than any broker is run with; a route that claims more is not expanded. */
-const MAX_QUEUES_PER_BROKER = 65_536;
+/** Over all brokers. A consumer needs about 14 KB for each queue that it owns, so this many fit in a heap of 256 MB. */
+const MAX_QUEUES = 10_000;
 
 /** Where a topic lives. Queues are sorted, and named without the namespace. */
 export interface TopicRoute {
@@ -105,7 +105,7 @@ export class Routes {
       this.#topics.delete(topic);
       return undefined;
     }
-    if (!isRoute(body)) throw new ProtocolError(`The name server sent a malformed route for ${quote(topic)}.`);
+    checkSize(topic, body);
     for (const broker of body.brokerDatas) this.learn(broker);
     const route = toRoute(topic, body);
     this.#topics.set(topic, route);
@@ -113,22 +113,14 @@ export class Routes {
   }
 }
 
-function isRoute(body: Partial<TopicRouteBody> | null): boolean {
-  const isCount = (count: number): boolean => Number.isInteger(count) && count <= MAX_QUEUES_PER_BROKER;
-  return (
-    Array.isArray(body?.brokerDatas) &&
-    Array.isArray(body.queueDatas) &&
-    body.brokerDatas.every((data) => typeof data?.brokerName === 'string' && isAddressTable(data.brokerAddrs)) &&
-    body.queueDatas.every((data) => isCount(data?.readQueueNums) && isCount(data.writeQueueNums))
-  );
-}
-
-function isAddressTable(table: unknown): boolean {
-  return typeof table === 'object' && table !== null && Object.values(table).every((text) => typeof text === 'string');
+function checkSize(topic: string, { queueDatas }: TopicRouteBody): void {
+  const queues = queueDatas.reduce((sum, data) => sum + Math.max(data.readQueueNums, data.writeQueueNums), 0);
+  if (queues <= MAX_QUEUES) return;
+  throw new LimitExceededError(`The route of ${quote(topic)} has ${queues} queues, and the limit is ${MAX_QUEUES}.`);
 }
 
 function toRoute(topic: string, { brokerDatas, queueDatas }: TopicRouteBody): TopicRoute {
-  const mastered = brokerDatas.filter((data) => MASTER_ID in data.brokerAddrs).map((data) => data.brokerName);
+  const mastered = new Set(brokerDatas.filter((data) => MASTER_ID in data.brokerAddrs).map((data) => data.brokerName));
   const queues = (permission: number, count: 'readQueueNums' | 'writeQueueNums'): MessageQueue[] =>
     queueDatas
       .filter((data) => data.perm & permission)
@@ -139,7 +131,7 @@ function toRoute(topic: string, { brokerDatas, queueDatas }: TopicRouteBody): To
   return {
     brokerNames: brokerDatas.map((data) => data.brokerName).sort(),
     readQueues: queues(Permission.READ, 'readQueueNums'),
-    writeQueues: queues(Permission.WRITE, 'writeQueueNums').filter((queue) => mastered.includes(queue.brokerName)),
+    writeQueues: queues(Permission.WRITE, 'writeQueueNums').filter((queue) => mastered.has(queue.brokerName)),
     queueCounts: queueDatas.map((data) => ({
       brokerName: data.brokerName,
       count: Math.max(data.readQueueNums, data.writeQueueNums),

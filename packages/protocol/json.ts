@@ -6,6 +6,12 @@ import { InvalidArgumentError, LimitExceededError, ProtocolError, quote } from '
 
 /** Real bodies nest about six deep. */
 const MAX_DEPTH = 64;
+/** A frame full of real tables has about 800,000 values, in 100,000 objects. One full of `{}` would take 300 MB. */
+const MAX_VALUES = 1_000_000;
+const MAX_CONTAINERS = 200_000;
+/** V8 makes room for every index below a small integer key, such as 12 KB for `{1000:0}`, unless it has met a huge one. */
+const WASTEFUL_INDEX = /^[1-9]\d+$/;
+const HUGE_INDEX = 2 ** 31;
 /** A 64-bit integer has 20 characters. Converting very long ones to bigint would take more than linear time. */
 const MAX_INTEGER_LENGTH = 40;
 
@@ -62,6 +68,8 @@ function tooDeep(): LimitExceededError {
 class Parser {
   readonly #text: string;
   #at = 0;
+  #values = 0;
+  #containers = 0;
   /** The containers being filled, outermost first. */
   readonly #open: Container[] = [];
 
@@ -78,6 +86,7 @@ class Parser {
   /** Reads one value. `place` gets a container while it is still empty, so that references can pass through it. */
   #value(place?: (value: unknown) => void): unknown {
     let value: unknown;
+    this.#count(1);
     if (this.#take('[')) {
       const array: unknown[] = [];
       place?.(array);
@@ -87,6 +96,7 @@ class Parser {
     } else if (this.#peek() === '"' && this.#match(REFERENCE)) {
       value = this.#resolve(this.#string());
       this.#expect('}');
+      this.#countAgain(value);
     } else {
       const table = this.#peek() === '{' ? new Map<unknown, unknown>() : {};
       place?.(table);
@@ -96,7 +106,25 @@ class Parser {
     return value;
   }
 
+  #count(values: number): void {
+    this.#values += values;
+    if (this.#values > MAX_VALUES) throw new LimitExceededError(`A JSON body has more than ${MAX_VALUES} values.`);
+  }
+
+  /** Whoever reads the body meets the target of a reference once more, so its values count once more. */
+  #countAgain(target: unknown): void {
+    const found = new Set([target]);
+    for (const value of found) {
+      if (typeof value !== 'object' || value === null) continue;
+      const items: unknown[] = value instanceof Map ? [...value].flat() : Object.values(value);
+      this.#count(items.length);
+      for (const item of items) if (typeof item === 'object') found.add(item);
+    }
+  }
+
   #fill(container: Container, end: string, readItem: () => void): Container {
+    if (++this.#containers > MAX_CONTAINERS)
+      throw new LimitExceededError(`A JSON body has more than ${MAX_CONTAINERS} objects and arrays.`);
     if (this.#open.push(container) > MAX_DEPTH) throw tooDeep();
     if (!this.#take(end)) {
       do readItem();
@@ -116,6 +144,10 @@ class Parser {
     }
     const key = this.#peek() === '"' ? this.#string() : this.#match(INTEGER) || this.#fail('a key');
     this.#expect(':');
+    if (WASTEFUL_INDEX.test(key)) {
+      table[HUGE_INDEX] = undefined;
+      Reflect.deleteProperty(table, HUGE_INDEX);
+    }
     // Assigning to `__proto__` would change the prototype.
     this.#value((value) =>
       Object.defineProperty(table, key, { value, enumerable: true, writable: true, configurable: true }),

@@ -111,10 +111,14 @@ function putText(at: number, lengthBytes: 2 | 4, text: string): number {
   return start + length;
 }
 
+/** A real header holds at most 32 KiB of properties. Parsing one that fills a frame could take hundreds of megabytes. */
+const MAX_HEADER_BYTES = 1024 * 1024;
+
 /** Reads a frame without its length prefix. The body is a view of `frame`. */
 export function decodeFrame(frame: Buffer): Command {
   const bodyAt = frame.length < 4 ? Infinity : 4 + (frame.readInt32BE(0) & 0xffffff);
   if (bodyAt > frame.length) throw new ProtocolError('A frame is shorter than its header.');
+  if (bodyAt - 4 > MAX_HEADER_BYTES) throw new LimitExceededError(`A frame header is over ${MAX_HEADER_BYTES} bytes.`);
   const body = frame.subarray(bodyAt);
   if (frame[0] === HeaderEncoding.JSON) return readJsonHeader(frame.toString('utf8', 4, bodyAt), body);
   if (frame[0] === HeaderEncoding.ROCKETMQ) return readBinaryHeader(frame.subarray(4, bodyAt), body);

@@ -1,7 +1,8 @@
 import { AccessDeniedError } from '../../client/errors';
 import { fanOut } from '../../client/fan-out';
-import type { ConnectionsBody, RunningInfoBody, SubscriptionData } from '../../protocol/bodies';
-import { entriesOf, parseBody } from '../../protocol/json';
+import type { ConnectionsBody, SubscriptionData } from '../../protocol/bodies';
+import { readRunningInfo } from '../../protocol/bodies-checked';
+import { entriesOf } from '../../protocol/json';
 import { compareQueues, compareText, type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { isRetryTopic } from '../../protocol/names';
 import { Requests } from '../../protocol/requests';
@@ -116,7 +117,7 @@ async function askMember(
   try {
     const fields = { consumerGroup, clientId, jstackEnable: false };
     const reply = await caller.call(brokerName, Requests.runningInfo, fields, { timeoutMs: MEMBER_TIMEOUT_MS });
-    const { subscriptionSet, mqTable, properties } = parseBody(reply.body) as RunningInfoBody;
+    const { subscriptionSet, mqTable, properties } = readRunningInfo(reply.body);
     const queues = entriesOf(mqTable)
       .filter(([, info]) => !info.droped)
       .map(([queue, info]) => ({ ...namespace.unwrapQueue(queue), offset: info.commitOffset }));
@@ -137,7 +138,7 @@ function toSubscriptions({ instance }: AdminContext, list: readonly Subscription
       topic: instance.namespace.unwrap(topic),
       // Old clients send no type, and some no expression.
       type: type === 'SQL92' ? type : 'TAG',
-      expression: type === 'SQL92' ? subString : sortTags(subString || '*'),
+      expression: type === 'SQL92' ? subString || '' : sortTags(subString || '*'),
     }))
     .sort((a, b) => compareText(a.topic, b.topic));
 }
