@@ -2,6 +2,7 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import path from 'node:path';
 import { Writable } from 'node:stream';
+import { MockCluster } from 'rocketmq-remoting/testing';
 import { RequestCode, ResponseCode, until, useCluster } from '../../scripts/scenario';
 import { bodiesOf, numbered, SENDS, startConsumer, stored } from '../producer/producer.fixture';
 import { cli, launch } from './cli.fixture';
@@ -212,4 +213,43 @@ test('dlq lists dead letters, and redrives them only with --yes, once', async ()
   });
   expect(await list()).toEqual([`${second.msgId} ${topic} b`]);
   await until(() => consumer.seen.length === 3);
+});
+
+describe('an empty answer never stands for a failure', () => {
+  const commands = ['dlq list', 'dlq redrive', 'lag'];
+
+  test.each(commands)('%s refuses a misspelt group', async (command) => {
+    const { code, stdout, stderr } = await cli(cluster, [...command.split(' '), cluster.newGroup()]);
+    expect({ code, stdout, stderr }).toEqual({ code: 1, stdout: '', stderr: expect.stringContaining('spelling') });
+  });
+
+  test.each(commands)('%s fails when the name server is up and no broker is', async (command) => {
+    await using mock = await MockCluster.start();
+    await mock.stopServer('broker-a');
+    const { code, stderr } = await cli(mock, [...command.split(' '), 'billing']);
+    expect({ code, stderr }).toEqual({ code: 1, stderr: expect.stringContaining('No master broker') });
+  });
+
+  test('a group that is known by its offsets alone has no dead letters', async () => {
+    const [topic, group] = [await cluster.createTopic({ queues: 1 }), cluster.newGroup()];
+    await cluster.commit(group, (await cluster.queues(topic))[0], 0);
+    const { code, stderr } = await cli(cluster, ['dlq', 'list', group]);
+    expect({ code, stderr }).toEqual({ code: 0, stderr: expect.stringContaining('no dead letters') });
+  });
+
+  test('lag fails for a topic whose only broker has no master', async () => {
+    await using mock = await MockCluster.start({ brokers: 2, slaves: true, topics: { other: 1 } });
+    mock.createTopic('orders', { queues: 1, brokers: 'broker-b' });
+    await using consumer = await startConsumer(mock, 'billing', 'other');
+    await mock.stopServer('broker-b');
+    const { code, stderr } = await cli(mock, ['lag', consumer.consumerGroup, 'orders']);
+    expect({ code, stderr }).toEqual({ code: 1, stderr: expect.stringContaining('its lag is unknown') });
+  });
+});
+
+test('reset reads a time without seconds as that minute', async () => {
+  const [topic, group] = [await cluster.createTopic({ queues: 1 }), cluster.newGroup()];
+  await cluster.commit(group, (await cluster.queues(topic))[0], 0);
+  const [{ to }] = (await cli(cluster, ['reset', group, topic, '--to', '202501021659', '--json'])).json();
+  expect(to).toBe(new Date(2025, 0, 2, 16, 59).toISOString());
 });

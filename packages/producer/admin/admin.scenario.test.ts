@@ -59,8 +59,8 @@ describe('lag and members', () => {
     await using mock = await MockCluster.start({ brokers: 2, slaves: true });
     await mock.stopServer('broker-b');
     const admin = newAdmin(mock);
-    await admin.members('billing');
-    expect(admin.log).toEqual([expect.stringContaining('has no master')]);
+    await expect(admin.members('billing')).rejects.toMatchObject({ code: 'GROUP_NOT_FOUND' });
+    expect(admin.log).toContainEqual(expect.stringContaining('has no master'));
   });
 
   test("name each queue's owner, and each member's subscription, inside a namespace", async () => {
@@ -256,7 +256,7 @@ describe('read', () => {
     const pulls = faults.intercept(RequestCode.PULL_MESSAGE);
     const admin = newAdmin(faults);
     await (await admin.read(topic)).next();
-    await admin.members('round-trip');
+    await expect(admin.members('round-trip')).rejects.toThrow('no members');
     expect(pulls.requests.length).toBeLessThanOrEqual(17);
   });
 
@@ -268,7 +268,7 @@ describe('read', () => {
     const admin = newAdmin(faults);
     const batches = await admin.read(topic);
     const { value: first } = await batches.next();
-    await admin.members('round-trip');
+    await expect(admin.members('round-trip')).rejects.toThrow('no members');
     expect(pulls.requests.length).toBeLessThan(16);
     expect([...first, ...(await collect(batches))]).toHaveLength(192);
   });

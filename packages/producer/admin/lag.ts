@@ -1,7 +1,9 @@
 import { fanOut } from '../../client/fan-out';
 import { compareQueues, type MessageQueue, queueKey } from '../../protocol/message-queue';
+import { isRetryTopic } from '../../protocol/names';
+import { quote, RocketMQError } from '../../remoting/errors';
 import { wallClock } from '../../remoting/time';
-import type { AdminContext } from './admin-context';
+import { type AdminContext, readQueuesOf } from './admin-context';
 import { type GroupView, ownersOf } from './group-view';
 import { firstStored } from './queue-scan';
 
@@ -17,6 +19,21 @@ export interface QueueLag extends MessageQueue {
   readonly ageMs: number | undefined;
   /** The client id of the member that owns the queue. In broadcast, of the one that is furthest behind. */
   readonly owner: string | undefined;
+}
+
+/** As `measureLag`, but a topic that cannot be measured is never passed off as one with no lag. */
+export async function requireLag(context: AdminContext, view: GroupView, topic?: string): Promise<QueueLag[]> {
+  const rows = await measureLag(context, view, topic);
+  const expected = topic === undefined ? view.subscriptions.map((it) => it.topic) : [topic];
+  const missing = expected.filter((name) => !rows.some((row) => row.topic === name));
+  if (rows.some((row) => !isRetryTopic(row.topic)) || (rows.length > 0 && missing.length === 0)) {
+    for (const name of missing)
+      context.logger.warn({ topic: name }, `The topic ${quote(name)} has no queue that can be read, and is left out.`);
+    return rows;
+  }
+  for (const name of missing) await readQueuesOf(context, name);
+  const message = `No queue that ${quote(view.group)} reads is on a broker with a master, so its lag is unknown.`;
+  throw new RocketMQError('NO_BROKER', message, { retriable: true });
 }
 
 /** Without `topic`: every topic on which the group has an offset or a subscription. */

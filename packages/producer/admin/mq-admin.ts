@@ -2,8 +2,8 @@ import { setMaxListeners } from 'node:events';
 import { clientAdvice, type ClientOptions, clientRules } from '../../client/client-options';
 import { MQClientManager } from '../../client/mq-client-manager';
 import type { MessageExt } from '../../protocol/message-ext';
-import { groupRule, MAX_TOPIC_LENGTH, topicRule } from '../../protocol/names';
-import { IllegalStateError } from '../../remoting/errors';
+import { deadLetterTopicOf, groupRule, MAX_TOPIC_LENGTH, retryTopicOf, topicRule } from '../../protocol/names';
+import { IllegalStateError, quote, RocketMQError } from '../../remoting/errors';
 import {
   boolean,
   duration,
@@ -27,7 +27,7 @@ import { deadLetterQueues, findWaiting, readAt } from './dead-letters';
 import { diagnose } from './diagnosis/diagnose';
 import type { Finding } from './diagnosis/finding';
 import { type GroupMemberInfo, type GroupView, isKnown, viewGroup } from './group-view';
-import { measureLag, type QueueLag } from './lag';
+import { type QueueLag, requireLag } from './lag';
 import { decodeAll } from './queue-scan';
 import { type ReadOptions, readTopic } from './read-topic';
 import { redrive, type RedriveOptions, type RedriveResult } from './redrive';
@@ -70,12 +70,14 @@ export class MQAdmin implements AsyncDisposable {
   async lag(group: string, options: { readonly topic?: string | undefined } = {}): Promise<QueueLag[]> {
     const { topic } = readOptions('lag', options, { topic: optional(topicRule) });
     if (topic !== undefined) await readQueuesOf(this.#context, topic);
-    return measureLag(this.#context, await this.#viewKnown(group), topic);
+    return requireLag(this.#context, await this.#viewKnown(group), topic);
   }
 
-  /** The group's running consumers, sorted by client id. */
+  /** The group's running consumers, sorted by client id. It rejects for a group that the cluster does not know. */
   async members(group: string): Promise<GroupMemberInfo[]> {
-    return [...(await this.#view(group)).members];
+    const { members } = await this.#view(group);
+    if (members.length === 0) await this.#requireGroup(group);
+    return [...members];
   }
 
   /** Moves a group, running or stopped, to a place in every queue of a topic. With `dryRun` it only says what would change. */
@@ -95,7 +97,8 @@ export class MQAdmin implements AsyncDisposable {
   /** The group's dead letters that have not been redriven. `properties.RETRY_TOPIC` is the topic each was sent to. */
   async *deadLetters(group: string): AsyncGenerator<MessageExt, void> {
     const context = this.#context;
-    for (const queue of await deadLetterQueues(context, groupRule(group, 'group'))) {
+    await this.#requireGroup(groupRule(group, 'group'));
+    for (const queue of await deadLetterQueues(context, group)) {
       for await (const records of readAt(context, queue, await findWaiting(context, group, queue))) {
         for await (const letters of decodeAll(context, records)) yield* letters;
       }
@@ -104,7 +107,9 @@ export class MQAdmin implements AsyncDisposable {
 
   /** Gives dead letters to their group again, and to no other. Each goes once, however often and from wherever this is run. */
   async redrive(group: string, options: RedriveOptions = {}): Promise<RedriveResult> {
-    return redrive(this.#context, await this.#view(group), options);
+    const view = await this.#view(group);
+    if (view.members.length === 0) await this.#requireGroup(group);
+    return redrive(this.#context, view, options);
   }
 
   /**
@@ -158,6 +163,21 @@ export class MQAdmin implements AsyncDisposable {
     groupRule(group, 'group');
     const brokerNames = (await listMasters(this.#context)).map((data) => data.brokerName);
     return viewGroup(this.#context, group, brokerNames);
+  }
+
+  /** Keeps an empty answer from standing for a misspelt group, or for brokers that are down. */
+  async #requireGroup(group: string): Promise<void> {
+    // Routes need no operator's rights, and a proxy serves them.
+    for (const topic of [deadLetterTopicOf(group), retryTopicOf(group)])
+      if (await this.#context.instance.routes.refresh(topic)) return;
+    await this.#viewKnown(group).catch((error: unknown) => {
+      if (!(error instanceof RocketMQError && error.code === 'NOT_SUPPORTED')) throw error;
+      const advice = 'Check its spelling and the namespace, and that the brokers behind the proxy are up.';
+      throw new RocketMQError(
+        'GROUP_NOT_FOUND',
+        `The group ${quote(group)} has no retry or dead-letter topic. ${advice}`,
+      );
+    });
   }
 
   async #viewKnown(group: string): Promise<GroupView> {
