@@ -216,9 +216,7 @@ export class MockCluster extends Faults {
 
   /** The live queue locks under a group name. Consumers that are not orderly lock under `%RETRY%<group>`. */
   locks(group: string): (MessageQueue & { clientId: string })[] {
-    return this.#brokers.flatMap(({ locks }) =>
-      locks.live(group).map(({ queue, clientId }) => ({ ...queue, clientId })),
-    );
+    return this.#brokers.flatMap(({ locks }) => locks.holders(group));
   }
 
   /** Ends every queue lock, as if none had been renewed in time. */

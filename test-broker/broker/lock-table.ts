@@ -1,3 +1,4 @@
+import { nameOfSeat, standsForMember } from '../../packages/protocol/member-lock-ids';
 import { type MessageQueue, queueKey } from '../../packages/protocol/message-queue';
 import { now } from '../../packages/remoting/time';
 import type { Peer } from '../wire/peer';
@@ -35,6 +36,15 @@ export class LockTable {
 
   live(group: string): Lock[] {
     return [...(this.#groups.get(group)?.values() ?? [])].filter(({ expiresAt }) => expiresAt > now());
+  }
+
+  /** The locks on real queues, each with the id of the client that holds it, also where it locks under its seat's name. */
+  holders(group: string): (MessageQueue & { clientId: string })[] {
+    const locks = this.live(group);
+    const seated = new Map(locks.map(({ queue, clientId }) => [nameOfSeat(queue.queueId), clientId]));
+    return locks
+      .filter(({ queue }) => !standsForMember(queue.queueId))
+      .map(({ queue, clientId }) => ({ ...queue, clientId: seated.get(clientId) ?? clientId }));
   }
 
   /** Skipped time ages only abandoned locks: a client that is still connected would have renewed its own. */

@@ -1,7 +1,8 @@
 import { keepsPresenceLock } from '../../client/client-id';
+import { ALL_SEATS, nameOfSeat, seatsOf } from '../../protocol/member-lock-ids';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { now } from '../../remoting/time';
-import { ALL_SEATS, type MemberLocks, nameOfSeat, seatsOf } from './member-locks';
+import type { MemberLocks } from './member-locks';
 import type { Term } from './presence';
 
 /** How often to look while a member's time to come back is running out, and otherwise. */

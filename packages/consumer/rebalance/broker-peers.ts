@@ -1,10 +1,11 @@
 import type { LockOwner } from '../../client/group-api';
+import { nameOfSeat, presenceOf } from '../../protocol/member-lock-ids';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { retryTopicOf } from '../../protocol/names';
 import { now, sleep } from '../../remoting/time';
 import type { ConsumerParts } from '../consumer-parts';
 import { AbandonedLocks } from './abandoned-locks';
-import { MemberLocks, nameOfSeat, presenceOf } from './member-locks';
+import { MemberLocks } from './member-locks';
 import { PeerQueues } from './peer-queues';
 import { PeerWatch } from './peer-watch';
 import { Presence, type Term } from './presence';
@@ -90,6 +91,7 @@ export class BrokerPeers {
    * @param peerQueues the queues of the first few of those
    */
   setPeers(members: readonly string[], ring: readonly string[], peerQueues: readonly MessageQueue[]): void {
+    if (members.length === 0) return;
     this.#ring = ring;
     this.#abandoned?.noteMembers(members);
     this.#watch.setRing(ring);
@@ -106,7 +108,7 @@ export class BrokerPeers {
     this.queueLocks.tick(at);
     const term = this.#presence.term(at);
     // Peers need as long as this member did to find a master again.
-    if (!term || isLeaving || (!term.isFirst && at < term.since + HOLDERS_FIRST_MS)) return;
+    if (!term || isLeaving || (term.followsBreak && at < term.since + HOLDERS_FIRST_MS)) return;
     this.#watch.tick(at, term);
     this.#peerQueues.tick(at);
     this.#abandoned?.tick(at, term, () => this.queueLocks.refusedSince(now() - USUAL_HANDOVER_MS));
@@ -137,7 +139,7 @@ export class BrokerPeers {
   }
 
   #newLocksFrom(term: Term): Promise<number> | number {
-    if (!term.isFirst) return term.since + HOLDERS_FIRST_MS;
+    if (term.followsBreak) return term.since + HOLDERS_FIRST_MS;
     if (this.#ring.length === 0) return 0;
     // A new member cannot know that the master has just changed, but it sees that a peer has not arrived there yet.
     // That peer has already been told of this member, which makes it look for the master.

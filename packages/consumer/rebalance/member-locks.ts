@@ -1,33 +1,9 @@
 import type { GroupApi } from '../../client/group-api';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { retryTopicOf } from '../../protocol/names';
-import { javaHash } from '../../protocol/selector';
 
 /** The name under which a lock is taken only to see whether it is free. Any member may release such a lock. */
 export const PROBE = 'probe';
-
-const FIRST_SEAT = 1_000_000;
-const SEATS = 128;
-const SEATS_PER_MEMBER = 8;
-const FIRST_PRESENCE = 2 ** 30;
-
-/** Every seat of a group. */
-export const ALL_SEATS = Array.from({ length: SEATS + SEATS_PER_MEMBER }, (_, index) => FIRST_SEAT + index);
-
-/** The seats that a member may take, in the order in which it tries them. */
-export function seatsOf(clientId: string): number[] {
-  const first = (javaHash(clientId) >>> 0) % SEATS;
-  return ALL_SEATS.slice(first, first + SEATS_PER_MEMBER);
-}
-
-/** The name under which the member in a seat locks its queues. */
-export function nameOfSeat(seat: number): string {
-  return `seat-${seat - FIRST_SEAT}`;
-}
-
-export function presenceOf(clientId: string): number {
-  return FIRST_PRESENCE + ((javaHash(clientId) >>> 0) % FIRST_PRESENCE);
-}
 
 /**
  * Locks that stand for members, not for queues. A broker locks any queue id for any name, creates nothing for it, and

@@ -1,10 +1,13 @@
+import { presenceOf } from '../../protocol/member-lock-ids';
 import { now } from '../../remoting/time';
-import { type MemberLocks, presenceOf, PROBE } from './member-locks';
+import { type MemberLocks, PROBE } from './member-locks';
 import type { Term } from './presence';
 import { ANSWER_MS, DEAD_AFTER_MS } from './timings';
 
 /** How often an absent peer is looked for. */
-const LOOK_MS = 500;
+const LOOK_MS = 250;
+/** A member takes its presence lock just after the heartbeat that gets it listed. */
+const JOINING_MS = 1000;
 /** A peer that has answered a challenge is left alone for this long. */
 const CHALLENGE_GAP_MS = 3000;
 
@@ -28,7 +31,8 @@ export interface PeerWatchOptions {
  */
 export class PeerWatch {
   readonly #options: PeerWatchOptions;
-  #ring: readonly string[] = [];
+  /** In ring order, each with the time from which it must have its presence lock. Undefined before the first list. */
+  #ring: ReadonlyMap<string, number> | undefined;
   /** Since when each has been absent without a break in this term. */
   #absent = new Map<string, number>();
   readonly #dead = new Set<string>();
@@ -55,8 +59,9 @@ export class PeerWatch {
 
   /** @param ring the listed peers that keep a presence lock, beginning with the one after this member */
   setRing(ring: readonly string[]): void {
-    if (ring.join() !== this.#ring.join()) this.lookSoon();
-    this.#ring = ring;
+    const before = this.#ring;
+    if (ring.join() !== [...(before?.keys() ?? [])].join()) this.lookSoon();
+    this.#ring = new Map(ring.map((id) => [id, before ? (before.get(id) ?? now() + JOINING_MS) : 0]));
   }
 
   /** A member has joined or left, and the broker may go on listing one that has left. */
@@ -84,11 +89,13 @@ export class PeerWatch {
 
   async #look(): Promise<void> {
     const { locks, isPeerStuck, onChange, onDead } = this.#options;
-    const [ring, before, last, startedAt] = [this.#ring, this.#absent, this.#next, now()];
+    const ring = this.#ring ?? new Map<string, number>();
+    const [before, last, startedAt] = [this.#absent, this.#next, now()];
     const absent = new Map<string, number>();
     let next: typeof last;
-    for (const id of ring) {
+    for (const [id, presentFrom] of ring) {
       if (last?.id === id && startedAt < last.dueAt) next = last;
+      else if (startedAt < presentFrom) next = { id, dueAt: presentFrom };
       else if ((await locks.held([presenceOf(id)])).length > 0) next = { id, dueAt: Infinity };
       else absent.set(id, before.get(id) ?? now());
       if (next) break;
@@ -106,8 +113,8 @@ export class PeerWatch {
     if (isChanged) onChange();
 
     // A broker keeps an expired lock in its memory until somebody releases it.
-    for (const id of before.keys()) if (!ring.includes(id)) await locks.unlock(PROBE, [presenceOf(id)]);
-    if (last && !ring.includes(last.id)) await locks.unlock(last.id, [presenceOf(last.id)]);
+    for (const id of before.keys()) if (!ring.has(id)) await locks.unlock(PROBE, [presenceOf(id)]);
+    if (last && !ring.has(last.id)) await locks.unlock(last.id, [presenceOf(last.id)]);
 
     const present = this.#next;
     if (present?.dueAt !== Infinity || (now() < this.#challengeAt && !isChanged) || !isPeerStuck()) return;

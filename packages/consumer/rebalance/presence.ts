@@ -1,7 +1,8 @@
 import { BrokerError } from '../../client/errors';
 import type { Heartbeats, Session } from '../../client/heartbeats';
+import { presenceOf, seatsOf } from '../../protocol/member-lock-ids';
 import { Backoff, now } from '../../remoting/time';
-import { type MemberLocks, presenceOf, seatsOf } from './member-locks';
+import type { MemberLocks } from './member-locks';
 import { FROZEN_MS, PULSE_MS } from './timings';
 
 /**
@@ -14,7 +15,8 @@ export interface Term {
   readonly since: number;
   /** Undefined if this member uses no seat, or none could be had. */
   readonly seat: number | undefined;
-  readonly isFirst: boolean;
+  /** False for a first term that nothing delayed, as when a member joins a healthy broker. */
+  readonly followsBreak: boolean;
 }
 
 export interface PresenceOptions {
@@ -37,6 +39,7 @@ export class Presence {
   #beginning: Promise<Term> | undefined;
   #tickedAt = now();
   #dueAt = 0;
+  #hadBreak = false;
   #ended = false;
 
   constructor(options: PresenceOptions) {
@@ -60,6 +63,7 @@ export class Presence {
   tick(at: number): void {
     const term = this.term(at);
     this.#tickedAt = at;
+    this.#hadBreak ||= this.#options.heartbeats.failure(this.#options.brokerName) !== undefined;
     if (at < this.#dueAt || this.#ended) return;
     if (term) {
       this.#dueAt = at + PULSE_MS;
@@ -94,7 +98,8 @@ export class Presence {
     }
     this.#backoff.reset();
     this.#dueAt = now() + PULSE_MS;
-    const term = (this.#lastTerm = this.#term = { session, since: now(), seat, isFirst: !this.#lastTerm });
+    const term = (this.#lastTerm = this.#term = { session, since: now(), seat, followsBreak: this.#hadBreak });
+    this.#hadBreak = true;
     onTerm();
     return term;
   }
