@@ -11,7 +11,7 @@ import { decodeRecords } from '../../packages/protocol/record';
 import { Requests } from '../../packages/protocol/requests';
 import type { Command, ExtFields } from '../../packages/remoting/command';
 import { RemotingClient } from '../../packages/remoting/remoting-client';
-import { wallClock } from '../../packages/remoting/time';
+import { now, wallClock } from '../../packages/remoting/time';
 import { type Draft, type MockMessage, type PublishedMessage, toDraft, viewRecords } from '../../test-broker/messages';
 import { QueuePicker } from '../../test-broker/queue-picker';
 import { OperatorRequests } from '../../test-broker/requests';
@@ -141,7 +141,13 @@ export abstract class RawCluster {
         return table.topicConfigTable[topic]?.readQueueNums === queues;
       }, `${slave} to copy ${topic}`);
     }
+    let askedAt = now();
     await until(async () => {
+      if (now() - askedAt > 2000) {
+        // A name server drops a change that reaches it under the same data version as another. This makes a new version.
+        for (const order of [true, false]) await this.call(brokerName, Requests.createTopic.code, { ...fields, order });
+        askedAt = now();
+      }
       const { queueDatas } = parseBody(
         (await this.call('namesrv', Requests.route.code, { topic })).body,
       ) as TopicRouteBody;
