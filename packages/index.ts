@@ -14,6 +14,7 @@ export type {
   OnRevoked,
   PollOptions,
 } from './consumer/lite-pull/lite-pull-options';
+export type { Landmark } from './consumer/offsets/landmark';
 export { LocalFileOffsetStore } from './consumer/offsets/local-file-offset-store';
 export { MemoryOffsetStore } from './consumer/offsets/memory-offset-store';
 export type { OffsetStore, QueueOffset } from './consumer/offsets/offset-store';

@@ -3,6 +3,7 @@ import type { MQClientInstance } from '../client/mq-client-instance';
 import type { ConsumerConfig } from './consumer-options';
 import type { Health } from './health';
 import type { OffsetStore } from './offsets/offset-store';
+import type { QueueProbe } from './offsets/queue-probe';
 import type { StartOffsets } from './offsets/start-offsets';
 import type { Pauses } from './pauses';
 import type { PullAPIWrapper } from './pull/pull-api-wrapper';
@@ -37,6 +38,7 @@ export interface ConsumerParts {
   readonly pauses: Pauses;
   readonly store: OffsetStore;
   readonly startOffsets: StartOffsets;
+  readonly probe: QueueProbe;
   readonly puller: PullAPIWrapper;
   readonly host: ProcessQueueHost;
   readonly reader: QueueReader;

@@ -16,6 +16,9 @@ export interface ConsumerEvents {
   deadLettered: [event: { message: MessageExt; reason: 'retries exhausted' | 'rejected' | 'undecodable' }];
   /** A queue's offset has stood at one unfinished message for `stalledAfterMs`. */
   stalled: [event: { queue: MessageQueue; offset: number; stalledMs: number }];
-  /** The offsets from `from` up to `to` will not be delivered: the broker has deleted them, or an operator skipped them. */
-  messagesSkipped: [event: { queue: MessageQueue; from: number; to: number; reason: 'expired' | 'reset' }];
+  /**
+   * The offsets from `from` up to `to` will not be delivered here: the broker has deleted them (`expired`), an operator
+   * skipped them (`reset`), or another member or a tool stored a later offset (`moved`).
+   */
+  messagesSkipped: [event: { queue: MessageQueue; from: number; to: number; reason: 'expired' | 'reset' | 'moved' }];
 }

@@ -11,6 +11,7 @@ import { Health } from './health';
 import { CheckedOffsetStore } from './offsets/checked-offset-store';
 import { LocalFileOffsetStore } from './offsets/local-file-offset-store';
 import type { OffsetStore } from './offsets/offset-store';
+import { QueueProbe } from './offsets/queue-probe';
 import { RemoteBrokerOffsetStore } from './offsets/remote-broker-offset-store';
 import { StartOffsets } from './offsets/start-offsets';
 import { Budget } from './pull/budget';
@@ -66,8 +67,9 @@ export function wireParts<Config extends ConsumerConfig>(plan: Plan<Config>): Co
   });
   puller.expect(1, traits.takeSize);
   const store = storeFor(config, instance);
-  const startOffsets = new StartOffsets(instance, heartbeats, config, store, closing);
-  return { ...given, heartbeats, health, sendBack, reader, host, puller, store, startOffsets };
+  const startOffsets = new StartOffsets(instance, heartbeats, config, store, health, closing);
+  const probe = new QueueProbe(instance.queues, config.consumerGroup);
+  return { ...given, heartbeats, health, sendBack, reader, host, puller, store, startOffsets, probe };
 }
 
 function heartbeatData({
@@ -88,5 +90,5 @@ function heartbeatData({
 
 function storeFor(config: ConsumerConfig, instance: MQClientInstance): OffsetStore {
   const local = config.offsetStore ?? (config.messageModel === 'BROADCASTING' ? new LocalFileOffsetStore() : undefined);
-  return local ? new CheckedOffsetStore(local) : new RemoteBrokerOffsetStore(instance.queues, config.consumerGroup);
+  return local ? new CheckedOffsetStore(local) : new RemoteBrokerOffsetStore(instance, config.consumerGroup);
 }

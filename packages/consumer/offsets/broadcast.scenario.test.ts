@@ -2,6 +2,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import path from 'node:path';
 import { LocalFileOffsetStore, MemoryOffsetStore } from 'rocketmq-remoting';
+import { MockCluster } from 'rocketmq-remoting/testing';
 import { until, useCluster } from '../../../scripts/scenario';
 import { queueKey } from '../../protocol/message-queue';
 import { latch, stage } from '../push/push.fixture';
@@ -131,5 +132,55 @@ describe("a user's store", () => {
     await until(() => [...offsetStore.rows].filter(([, offset]) => offset === 4).length === 2);
     expect(delivered(old, next)).toEqual(range(0, 8));
     expect(await committed()).toEqual([0, 0]);
+  });
+});
+
+describe('an offset file', () => {
+  /** The same topic on a mock, as the second cluster, with `count` messages that are numbered from 100. */
+  async function elsewhere(topic, count) {
+    const other = await MockCluster.start({ version: cluster.version, topics: { [topic]: 1 } });
+    other.publish(bodies(100, 100 + count).map((body) => ({ topic, body })));
+    return other;
+  }
+
+  test.concurrent.each([
+    ['more', 100],
+    ['as many', 60],
+    ['fewer', 10],
+  ])('skips nothing on a second cluster that has %s messages, and older ones', async (_, count) => {
+    const { topic, start, idle } = await stage(cluster);
+    await using other = await elsewhere(topic, count);
+    const first = await start(undefined, onDisk());
+    await cluster.publish(topic, bodies(0, 60));
+    await idle();
+    await first.shutdown();
+
+    const second = await start(undefined, { ...onDisk(), namesrvAddr: other.namesrvAddr });
+    await until(() => second.seen.length >= count);
+    await second.shutdown();
+    expect(delivered(second)).toEqual(range(100, 100 + count));
+    expect(second.events.fault).toMatchObject([
+      { code: 'QUEUE_RECREATED', message: expect.stringContaining('directory') },
+    ]);
+
+    await using back = await start(undefined, onDisk());
+    await until(() => back.seen.length === 60);
+  });
+
+  test.concurrent('that holds only start offsets skips nothing on a second cluster', async () => {
+    const { topic, start } = await stage(cluster, bodies(0, 60));
+    await using other = await elsewhere(topic, 100);
+    await (await start(undefined, onDisk())).shutdown();
+    await using second = await start(undefined, { ...onDisk(), namesrvAddr: other.namesrvAddr });
+    await until(() => second.seen.length === 100);
+  });
+
+  test.concurrent('stays in use when the same cluster is reached at other addresses', async () => {
+    const { topic, start, idle } = await stage(cluster, bodies(0, 10));
+    await (await start(undefined, onDisk())).shutdown();
+    await cluster.publish(topic, bodies(10, 15));
+    await using member = await start(undefined, { ...onDisk(), namesrvAddr: (await cluster.faults()).namesrvAddr });
+    await idle();
+    expect({ got: delivered(member), faults: member.events.fault }).toEqual({ got: range(10, 15), faults: [] });
   });
 });

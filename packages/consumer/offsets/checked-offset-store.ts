@@ -3,6 +3,7 @@ import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { TimeoutError, toRocketMQError } from '../../remoting/errors';
 import { integer } from '../../remoting/options';
 import { within } from '../../remoting/time';
+import { checkedLandmark, type Landmark } from './landmark';
 import type { OffsetStore, QueueOffset } from './offset-store';
 
 const STORE_TIMEOUT_MS = 30_000;
@@ -35,6 +36,15 @@ export class CheckedOffsetStore implements Required<OffsetStore> {
   write(offsets: readonly QueueOffset[]): Promise<void> {
     for (const entry of offsets) this.#pending.set(queueKey(entry.queue), entry);
     return this.#call('write', () => this.#flush.run());
+  }
+
+  async readLandmark(queue: MessageQueue): Promise<Landmark | undefined> {
+    const landmark: unknown = await this.#call('readLandmark', () => this.#store.readLandmark?.(queue));
+    return checkedLandmark(landmark, `The landmark that offsetStore.readLandmark gave for ${queueKey(queue)}`);
+  }
+
+  writeLandmark(queue: MessageQueue, landmark: Landmark | undefined): Promise<void> {
+    return this.#call('writeLandmark', () => this.#store.writeLandmark?.(queue, landmark));
   }
 
   close(): Promise<void> {

@@ -4,7 +4,8 @@ import { dirname, join, resolve } from 'node:path';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { IllegalStateError, messageOf, RocketMQError } from '../../remoting/errors';
 import { optional, readOptions, type Rules, text } from '../../remoting/options';
-import { checkedOffset, formatOffsets, parseOffsets, quotePath } from './offset-file';
+import { checkedLandmark, type Landmark } from './landmark';
+import { checkedOffset, type FileEntry, formatOffsets, parseOffsets, quotePath } from './offset-file';
 import { OffsetSlot } from './offset-slot';
 import type { OffsetStore, QueueOffset } from './offset-store';
 
@@ -24,7 +25,7 @@ const DEFAULT_DIRECTORY = '~/.rocketmq-remoting/offsets';
 export class LocalFileOffsetStore implements OffsetStore {
   readonly #directory: string;
   #slot: OffsetSlot | undefined;
-  #offsets = new Map<string, QueueOffset>();
+  #offsets = new Map<string, FileEntry>();
   /** Whether `#offsets` holds something that the file does not. */
   #unsaved = false;
   #lastStep: Promise<unknown> = Promise.resolve();
@@ -65,8 +66,21 @@ export class LocalFileOffsetStore implements OffsetStore {
     for (const entry of offsets.map(({ queue, offset }, index) => checkedOffset(queue, offset, `offsets[${index}]`))) {
       const key = queueKey(entry.queue);
       this.#unsaved ||= this.#offsets.get(key)?.offset !== entry.offset;
-      this.#offsets.set(key, entry);
+      this.#offsets.set(key, { ...this.#offsets.get(key), ...entry });
     }
+    await this.#inTurn(() => this.#save());
+  }
+
+  readLandmark(queue: MessageQueue): Landmark | undefined {
+    this.#openSlot();
+    return this.#offsets.get(queueKey(queue))?.landmark;
+  }
+
+  /** Resolves once the landmark is on disk. A queue that has no offset yet is being read from 0. */
+  async writeLandmark(queue: MessageQueue, landmark: Landmark | undefined): Promise<void> {
+    const entry = checkedOffset(queue, this.read(queue) ?? 0, 'queue');
+    this.#offsets.set(queueKey(queue), { ...entry, landmark: checkedLandmark(landmark, 'landmark') });
+    this.#unsaved = true;
     await this.#inTurn(() => this.#save());
   }
 

@@ -1,4 +1,5 @@
 import type { MessageQueue } from '../../protocol/message-queue';
+import type { Landmark } from './landmark';
 
 /** A consumer's place in one queue. */
 export interface QueueOffset {
@@ -15,6 +16,10 @@ export interface OffsetStore {
   read(queue: MessageQueue): Promise<number | undefined> | number | undefined;
   /** Stores these offsets, even if lower than before, and keeps those of other queues. */
   write(offsets: readonly QueueOffset[]): Promise<void> | void;
+  /** The landmark last written for the queue, if any. With it, an offset is never used on a queue that it did not come from. */
+  readLandmark?(queue: MessageQueue): Promise<Landmark | undefined> | Landmark | undefined;
+  /** Stores the queue's landmark, or removes it. It is called about every 5 s while the queue moves. */
+  writeLandmark?(queue: MessageQueue, landmark: Landmark | undefined): Promise<void> | void;
   /** Called when the consumer shuts down, after its last write. */
   close?(): Promise<void> | void;
 }

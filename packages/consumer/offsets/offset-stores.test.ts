@@ -5,6 +5,10 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { buildSync } from 'esbuild';
 import fc from 'fast-check';
+import { until } from '../../../scripts/scenario';
+import { MockCluster } from '../../../test-broker';
+import { recordingConsumer } from '../push/push.fixture';
+import { bodies } from '../rebalance/group.fixture';
 import { LocalFileOffsetStore } from './local-file-offset-store';
 import { MemoryOffsetStore } from './memory-offset-store';
 
@@ -94,6 +98,33 @@ test.each([
   expect(readFileSync(inFolder('slot-0.json'), 'utf8')).toBe(VERSION_1.replace(':42', ':43'));
 });
 
+test('a consumer goes on from a file of the first release, and adds landmarks without losing an entry', async () => {
+  plant(VERSION_1);
+  await using cluster = await MockCluster.start({ topics: { orders: 1 } });
+  cluster.publish(bodies(0, 45).map((body) => ({ topic: 'orders', body })));
+  const offsetStore = new LocalFileOffsetStore({ directory });
+  const { namesrvAddr } = cluster;
+  const member = recordingConsumer({
+    consumerGroup: 'billing',
+    namesrvAddr,
+    messageModel: 'BROADCASTING',
+    offsetStore,
+  });
+  member.subscribe('orders');
+  await member.start();
+  await until(() => member.seen.length >= 3);
+  await member.shutdown();
+  expect({ got: member.bodies(), faults: member.events.fault }).toEqual({ got: bodies(42, 45), faults: [] });
+  const { storeTimestamp, storeHost } = member.seen[2];
+  expect(JSON.parse(readFileSync(inFolder('slot-0.json'), 'utf8'))).toEqual({
+    version: 1,
+    offsets: [
+      { ...queue, offset: 45, landmark: { offset: 44, storeTimestamp, storeHost } },
+      { ...queue, queueId: 1, offset: 2 ** 53 - 1 },
+    ],
+  });
+});
+
 test.each([
   ['empty', '', 'OFFSET_FILE_DAMAGED'],
   ['cut short', VERSION_1.slice(0, 90), 'OFFSET_FILE_DAMAGED'],
@@ -101,6 +132,7 @@ test.each([
   ['without offsets', '{"version":1}', 'OFFSET_FILE_DAMAGED'],
   ['negative', VERSION_1.replace('42', '-1'), 'OFFSET_FILE_DAMAGED'],
   ['past 2^53', VERSION_1.replace('991}', '993}'), 'OFFSET_FILE_DAMAGED'],
+  ['with half a landmark', VERSION_1.replace('42', '42,"landmark":{"offset":41}'), 'OFFSET_FILE_DAMAGED'],
   ['newer', '{"version":2}', 'OFFSET_FILE_TOO_NEW'],
 ])('a file that is %s is named at every start, and left as it is', async (_, content, code) => {
   plant(content);

@@ -28,6 +28,8 @@ export interface CommitterOptions {
   readonly master: () => string | undefined;
   /** Asks the name servers again who the master is. It must not reject. */
   readonly refreshRoute: () => Promise<unknown>;
+  /** True for a reader that assigns its queues. Others may use the same offset, and what they store is left to them. */
+  readonly readsAlongside: boolean;
   /** Someone else has moved the stored offset: an operator, or a peer that had the queue meanwhile. */
   readonly onMoved: (offset: number, byPeer: boolean) => void;
 }
@@ -170,22 +172,23 @@ export class QueueCommitter {
   }
 
   async #verify(): Promise<void> {
-    const { queue, store, onMoved, refreshRoute } = this.#options;
+    const { queue, store, onMoved, refreshRoute, readsAlongside } = this.#options;
     const [master, doubts] = [this.#options.master(), this.#doubts];
     // What a slave says is never an operator's reset, and it takes no commit either.
     if (master === undefined) throw new ConnectionError(`The master of ${quote(queue.brokerName)} cannot be reached.`);
     const found = await store.read(queue);
     const author = (): ReturnType<typeof authorOf> => authorOf(this.#evidence(found, master));
     // A master that has been demoted goes on answering, with offsets that it copies from its successor.
-    if (author() === 'operator') await refreshRoute();
+    if (author() === 'operator' && !readsAlongside) await refreshRoute();
     const verdict = author();
+    const mayBeLost = !found || this.#stored === undefined || (this.#maybeCrashed && found < this.#stored);
     if (this.#exposed && this.#ranAt - this.#exposed.at > STRAGGLER_MS) this.#exposed = undefined;
     if (this.#maybeCrashed) this.watch();
     this.#maybeCrashed &&= doubts !== this.#doubts;
     this.#master = master;
-    this.#stored = found;
+    if (mayBeLost || !readsAlongside) this.#stored = found;
     this.#blank = !found;
-    if (found !== undefined && verdict !== 'nobody') onMoved(found, verdict === 'peer');
+    if (found !== undefined && verdict !== 'nobody' && !readsAlongside) onMoved(found, verdict === 'peer');
   }
 
   #evidence(found: number | undefined, readFrom: string): OffsetEvidence {

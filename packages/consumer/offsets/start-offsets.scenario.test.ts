@@ -1,7 +1,9 @@
+import { MemoryOffsetStore } from 'rocketmq-remoting';
 import { RequestCode, ResponseCode, until, useCluster } from '../../../scripts/scenario';
+import { Permission } from '../../protocol/codes';
 import { sleep } from '../../remoting/time';
-import { stage } from '../push/push.fixture';
-import { bodies, delivered, range } from '../rebalance/group.fixture';
+import { recordingConsumer, stage } from '../push/push.fixture';
+import { bodies, delivered, faultsOf, range } from '../rebalance/group.fixture';
 
 const cluster = useCluster();
 const strictTail = { consumeFromWhere: 'CONSUME_FROM_MAX_OFFSET' };
@@ -119,3 +121,69 @@ test.concurrent(
     expect(delivered(member)).toEqual(range(0, 4));
   },
 );
+
+test.concurrent.each([
+  ['on the brokers', () => ({})],
+  ['in a store of its own', () => ({ messageModel: 'BROADCASTING', offsetStore: new MemoryOffsetStore() })],
+])(
+  'a group with offsets %s gets all of a topic that was missing, and was created while it was down',
+  async (_, kind) => {
+    const name = cluster.newTopicName();
+    const options = { ...strictTail, ...kind(), consumerGroup: cluster.newGroup(), namesrvAddr: cluster.namesrvAddr };
+    const start = async (extra) => {
+      const member = recordingConsumer({ ...options, ...extra });
+      member.subscribe(name);
+      await member.start();
+      return member;
+    };
+    const before = await start();
+    await before.shutdown();
+    await cluster.setQueues(name, 2, 'broker-b');
+    await cluster.publish(name, bodies(0, 10));
+    const after = await start();
+    await until(() => after.seen.length === 10);
+    expect(faultsOf(before)).toEqual(['TOPIC_NOT_FOUND']);
+
+    const stranger = await start({ ...kind(), consumerGroup: cluster.newGroup() });
+    await cluster.publish(name, bodies(10, 12));
+    await until(() => stranger.seen.length >= 2);
+    expect(delivered(stranger)).toEqual([10, 11]);
+  },
+);
+
+test.concurrent('a start on a missing topic that cannot be stored is reported, and stored later', async () => {
+  const [name, faults] = [cluster.newTopicName(), await cluster.faults()];
+  const options = { ...strictTail, consumerGroup: cluster.newGroup(), namesrvAddr: faults.namesrvAddr };
+  const [before, after] = [recordingConsumer(options), recordingConsumer(options)];
+  for (const member of [before, after]) member.subscribe(name);
+  await Promise.all(cluster.brokerNames.map((broker) => faults.refuseConnections(broker)));
+  await before.start();
+  expect(faultsOf(before)).toEqual(['TOPIC_NOT_FOUND', 'START_NOT_STORED']);
+  await faults.heal();
+  const isNote = ({ code, ext }) => code === RequestCode.UPDATE_CONSUMER_OFFSET && ext.commitOffset === '1';
+  await faults.intercept(isNote, ({ forward }) => forward()).first;
+  await before.shutdown();
+  await cluster.createTopic({ name });
+  await cluster.publish(name, bodies(0, 10));
+  await after.start();
+  await until(() => after.seen.length === 10);
+});
+
+test.concurrent.each([
+  ['CONSUME_FROM_MAX_OFFSET', ['broker-a', 'broker-b']],
+  ['CONSUME_FROM_MAX_OFFSET', ['broker-b']],
+  ['CONSUME_FROM_TIMESTAMP', ['broker-a', 'broker-b']],
+])('%s holds for a new group whose topic is write-only on %j', async (consumeFromWhere, brokers) => {
+  const { topic, start, idle } = await stage(cluster, bodies(0, 8), { queues: 1, brokers: 2 });
+  const permit = (perm) => Promise.all(brokers.map((broker) => cluster.setQueues(topic, 1, broker, perm)));
+  await permit(Permission.WRITE);
+  await sleep(200);
+  const consumeTimestamp = consumeFromWhere === 'CONSUME_FROM_TIMESTAMP' ? new Date() : undefined;
+  const member = await start(undefined, { consumeFromWhere, consumeTimestamp });
+  await cluster.publish(topic, bodies(8, 16));
+  await permit(Permission.READ | Permission.WRITE);
+  await idle();
+  // Before 5.1.1 a search that may not read messages ends one message early in each queue.
+  const early = consumeTimestamp && cluster.version === '4.9.7' ? 2 : 0;
+  expect(delivered(member)).toEqual(range(8 - early, 16));
+});

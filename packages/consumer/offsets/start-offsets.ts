@@ -1,10 +1,16 @@
+import { isRefusal } from '../../client/errors';
 import { fanOut } from '../../client/fan-out';
 import type { Heartbeats } from '../../client/heartbeats';
 import type { MQClientInstance } from '../../client/mq-client-instance';
+import type { TopicRoute } from '../../client/routes';
+import { ResponseCode } from '../../protocol/codes';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { isRetryTopic } from '../../protocol/names';
-import { now, sleep } from '../../remoting/time';
+import { messageOf, quote, RocketMQError } from '../../remoting/errors';
+import { Backoff, now, sleep } from '../../remoting/time';
 import type { ConsumerConfig } from '../consumer-options';
+import type { Health } from '../health';
+import { type KnownTopics, TopicsInStore, TopicsOnBrokers } from './known-topics';
 import type { OffsetStore, QueueOffset } from './offset-store';
 import { RemoteBrokerOffsetStore } from './remote-broker-offset-store';
 
@@ -16,6 +22,7 @@ const PEER_WAIT_MS = 3000;
  *
  * `consumeFromWhere` applies once per group and topic: the first member stores a start offset for every queue. From
  * then on a queue with no offset is one that was added later, and is read from its beginning, so nothing is lost.
+ * The same holds for all queues of a topic that was missing at that time, or has been created again since.
  */
 export class StartOffsets {
   readonly #instance: MQClientInstance;
@@ -23,6 +30,8 @@ export class StartOffsets {
   readonly #config: ConsumerConfig;
   readonly #store: OffsetStore;
   readonly #signal: AbortSignal;
+  readonly #health: Health;
+  readonly #known: KnownTopics;
   readonly #settled = new Set<string>();
   /** Brokers that run 4.x. */
   readonly #inexact = new Set<string>();
@@ -32,6 +41,7 @@ export class StartOffsets {
     heartbeats: Heartbeats,
     config: ConsumerConfig,
     store: OffsetStore,
+    health: Health,
     signal: AbortSignal,
   ) {
     this.#instance = instance;
@@ -39,13 +49,39 @@ export class StartOffsets {
     this.#config = config;
     this.#store = store;
     this.#signal = signal;
+    this.#health = health;
+    this.#known =
+      store instanceof RemoteBrokerOffsetStore ? new TopicsOnBrokers(instance, store.notes) : new TopicsInStore(store);
   }
 
-  /** Runs before a topic's first rebalance, over all its queues. One with none yet will be read from its beginning. */
-  async settle(topic: string, queues: readonly MessageQueue[], member: boolean): Promise<void> {
+  /** Runs before a topic's first rebalance, over all its queues, also those that cannot be read now. */
+  async settle(topic: string, route: TopicRoute | undefined, member: boolean): Promise<void> {
     if (this.#settled.has(topic) || isRetryTopic(topic)) return;
+    const queues = (route?.queueCounts ?? []).flatMap(({ brokerName, count }) =>
+      Array.from({ length: count }, (_, queueId) => ({ topic, brokerName, queueId })),
+    );
     if (queues.length > 0) await this.#settle(topic, queues, member);
     this.#settled.add(topic);
+    // Only now, or a peer would take the start offsets that are still missing for "from the beginning".
+    const wasKnown = await this.#note(topic, route).catch((cause: unknown) => {
+      if (!route && !this.#signal.aborted) this.#health.fault(topic, notStored(topic, cause));
+    });
+    if (!wasKnown) void this.#keepNoting(topic);
+  }
+
+  /** Resolves to true if the topic was known already. */
+  async #note(topic: string, route: TopicRoute | undefined): Promise<boolean> {
+    const brokerNames = route?.brokerNames.filter((name) => this.#isJoined(name)) ?? [];
+    return (!route || brokerNames.length > 0) && this.#known.ensure(topic, brokerNames);
+  }
+
+  /** Goes on until the note has been read back, as a write may fail or vanish. */
+  async #keepNoting(topic: string): Promise<void> {
+    const backoff = new Backoff(1000, 60_000);
+    do {
+      await backoff.wait(this.#signal);
+      if (this.#signal.aborted) return;
+    } while (!(await this.#note(topic, this.#instance.routes.cached(topic)).catch(() => false)));
   }
 
   /** Where `consumeFromWhere` puts a queue that has no offset. */
@@ -53,7 +89,8 @@ export class StartOffsets {
     const { consumerGroup, consumeFromWhere, consumeTimestamp, messageModel } = this.#config;
     const { queues } = this.#instance;
     if (consumeFromWhere === 'CONSUME_FROM_FIRST_OFFSET') return 0;
-    if (consumeFromWhere === 'CONSUME_FROM_TIMESTAMP') return queues.offsetAt(consumerGroup, queue, consumeTimestamp);
+    if (consumeFromWhere === 'CONSUME_FROM_TIMESTAMP')
+      return queues.offsetAt(consumerGroup, queue, consumeTimestamp, true);
     const maxOffset = await queues.maxOffset(queue);
     if (consumeFromWhere === 'CONSUME_FROM_MAX_OFFSET' || messageModel === 'BROADCASTING') return maxOffset;
     // As in Java, a young queue's backlog is delivered.
@@ -71,6 +108,7 @@ export class StartOffsets {
     const candidates = await fanOut(unset, async (queue) => ({ queue, offset: await this.#candidate(queue) }));
     const history = unset.length < reachable.length || (await this.#hasHistory(topic, reachable));
     if (history) return this.#awaitPeer(candidates);
+    if (await this.#known.has(topic, [...new Set(reachable.map(({ brokerName }) => brokerName))])) return;
     if (failure) throw failure;
     if (!member && this.#store instanceof RemoteBrokerOffsetStore) await this.#createGroup(candidates);
     await this.#store.write(candidates);
@@ -80,7 +118,13 @@ export class StartOffsets {
   async #createGroup(starts: readonly QueueOffset[]): Promise<void> {
     const { consumerGroup } = this.#config;
     const onePerBroker = new Map(starts.map((start) => [start.queue.brokerName, start])).values();
-    await fanOut(onePerBroker, (start) => this.#instance.queues.pull({ consumerGroup, ...start, maxMessages: 1 }));
+    await fanOut(onePerBroker, (start) =>
+      this.#instance.queues.pull({ consumerGroup, ...start, maxMessages: 1 }).catch((error: unknown) => {
+        // The group is created even if the queue cannot be read now. Where it is not, the commit says so.
+        if (!isRefusal(error, ResponseCode.NO_PERMISSION, ResponseCode.INVALID_PARAMETER, ResponseCode.SYSTEM_ERROR))
+          throw error;
+      }),
+    );
   }
 
   #isJoined(brokerName: string): boolean {
@@ -119,4 +163,11 @@ export class StartOffsets {
       awaited = await this.#withoutOffset(awaited);
     }
   }
+}
+
+function notStored(topic: string, cause: unknown): RocketMQError {
+  const message =
+    `The group's start on the missing topic ${quote(topic)} could not be stored yet. If the topic is created while ` +
+    `the group is down, consumeFromWhere may skip its first messages. ${messageOf(cause)}`;
+  return new RocketMQError('START_NOT_STORED', message, { cause, retriable: true });
 }

@@ -3,7 +3,9 @@ import { MessageFlag } from '../../protocol/codes';
 import { loadCodec } from '../../protocol/compression';
 import { MessageExt } from '../../protocol/message-ext';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
+import type { RecordReader } from '../../protocol/record';
 import type { RecordSource } from '../../protocol/record-set';
+import { type Landmark, landmarkOf } from '../offsets/landmark';
 import { OffsetTracker } from '../offsets/offset-tracker';
 import { Tally } from '../topic-stats';
 import type { Account } from './allowance';
@@ -56,6 +58,10 @@ export class ProcessQueue {
   /** Offsets of undecodable messages that are not yet safe. No commit passes one. */
   readonly #pins: number[] = [];
   #takenEnd: number;
+  #lastPulled: Landmark | undefined;
+  /** Where the last record is, until `lastPulled` has read it. */
+  #lastReader: RecordReader | undefined;
+  #lastAt = 0;
   #spanFull = false;
   #parked = 0;
   #heldBytes = 0;
@@ -98,6 +104,13 @@ export class ProcessQueue {
     return this.#takenEnd;
   }
 
+  /** The last message that was pulled. It is read on a timer, which also lets go of its reply. */
+  get lastPulled(): Landmark | undefined {
+    if (this.#lastReader) this.#lastPulled = landmarkOf(this.#lastReader, this.#lastAt);
+    this.#lastReader = undefined;
+    return this.#lastPulled;
+  }
+
   /** Whether a message that was taken is still unfinished. */
   get hasUnfinished(): boolean {
     return this.committable < this.#takenEnd;
@@ -121,6 +134,8 @@ export class ProcessQueue {
     }
     batch.from = this.#tracker.open(nextOffset);
     this.#batches.push(batch);
+    this.#lastReader = batch.reader;
+    this.#lastAt = batch.positions[batch.unreleased - 1] ?? 0;
     this.waiting += batch.unreleased;
     this.tally.pulled += batch.unreleased;
     this.#charge(batch.bytes);

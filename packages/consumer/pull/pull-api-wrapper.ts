@@ -1,6 +1,7 @@
 import { isRefusal } from '../../client/errors';
 import type { Heartbeats } from '../../client/heartbeats';
 import type { MQClientInstance } from '../../client/mq-client-instance';
+import type { PullResult } from '../../client/queue-api';
 import { ResponseCode } from '../../protocol/codes';
 import type { MessageSelector } from '../../protocol/selector';
 import type { ConsumerConfig } from '../consumer-options';
@@ -27,7 +28,13 @@ export interface PullerOptions {
   readonly pullSize: number;
 }
 
-export type PullHandlers = Pick<PullLoopOptions, 'onJump' | 'onExpired' | 'onUnanswered' | 'onFailure' | 'onRecovery'>;
+export interface PullHandlers extends Pick<
+  PullLoopOptions,
+  'onJump' | 'onPastEnd' | 'onExpired' | 'onUnanswered' | 'onFailure' | 'onRecovery'
+> {
+  /** What a pull, and the reply to a long poll, have to wait for. If that fails, so does the pull. */
+  readonly pendingCheck: () => Promise<void> | undefined;
+}
 
 /** Connects a consumer's pull loops to its brokers, and holds what they share. */
 export class PullAPIWrapper {
@@ -60,6 +67,21 @@ export class PullAPIWrapper {
     const window = this.#windows.get(address) ?? new PullWindow();
     this.#windows.set(address, window);
     const stride = new Stride(pullSize, selector.expression !== '*');
+    const pull: PullLoopOptions['pull'] = ({ offset, maxMessages, holdMs, brokerId, timeoutMs }) =>
+      instance.queues.pull({
+        consumerGroup,
+        queue: queue.queue,
+        offset,
+        maxMessages,
+        holdMs,
+        selector,
+        subVersion: inline ? undefined : subscriptions.version,
+        brokerId,
+        timeoutMs: Math.min(timeoutMs ?? requestTimeoutMs, requestTimeoutMs),
+      });
+    // A held pull outlasts the deletion of its topic, and is then answered from the new one.
+    const checked = (reply: PullResult): PullResult | Promise<PullResult> =>
+      (reply.status === 'READ' ? handlers.pendingCheck()?.then(() => reply) : undefined) ?? reply;
     return new PullLoop({
       ...handlers,
       queue,
@@ -72,18 +94,14 @@ export class PullAPIWrapper {
           this.#threshold,
           2 * this.#demand + (window.size * stride.replyMessages) / Math.max(1, budget.holders),
         ),
-      pull: ({ offset, maxMessages, holdMs, brokerId, timeoutMs }) =>
-        instance.queues.pull({
-          consumerGroup,
-          queue: queue.queue,
-          offset,
-          maxMessages,
-          holdMs,
-          selector,
-          subVersion: inline ? undefined : subscriptions.version,
-          brokerId,
-          timeoutMs: Math.min(timeoutMs ?? requestTimeoutMs, requestTimeoutMs),
-        }),
+      pull: (order) => {
+        const reply =
+          handlers.pendingCheck()?.then(() => {
+            queue.stopping.throwIfAborted();
+            return pull(order);
+          }) ?? pull(order);
+        return order.holdMs > 0 ? reply.then(checked) : reply;
+      },
       onFailure: (error) => {
         if (isRefusal(error, ...UNKNOWN_SUBSCRIPTION)) void this.#options.heartbeats.send();
         else handlers.onFailure(error);

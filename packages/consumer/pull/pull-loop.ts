@@ -34,8 +34,10 @@ export interface PullLoopOptions {
   /** No new pull is aimed while this many messages wait. */
   readonly threshold: () => number;
   readonly pull: (order: PullOrder) => Promise<PullResult>;
-  /** The queue has to start again at `offset`. A reset is passed on even after the queue has stopped. */
+  /** An operator has reset the queue to `offset`. This is passed on even after the queue has stopped. */
   readonly onJump: (offset: number) => void;
+  /** The master's queue ends before the cursor. The loop goes on asking there until it is stopped. */
+  readonly onPastEnd: () => void;
   /** The broker no longer has the messages from `from` up to `to`. */
   readonly onExpired: (from: number, to: number) => void;
   /** A reply was given up on. */
@@ -292,7 +294,8 @@ export class PullLoop {
       this.#options.onExpired(cursor, reply.nextOffset);
       this.#queue.accept(reply.records.subarray(0, 0), reply.nextOffset);
     } else if (reply.status === 'MOVED' && reply.nextOffset < cursor && reply.fromMaster) {
-      this.#options.onJump(reply.nextOffset);
+      this.#options.onPastEnd();
+      if (again) void this.#rest();
     } else if (wasHeld) this.#backoff.reset();
     else if (again) void this.#rest();
   }

@@ -236,9 +236,11 @@ describe('a new group starts', () => {
   });
 });
 
-test.concurrent('an offset beyond the end of the queue is moved back to it', async () => {
-  const { topic, group, start, committed } = await stage(cluster, ['a']);
-  await (await start()).shutdown();
+test.concurrent('an offset beyond the end of the queue goes back to the last message known to be done', async () => {
+  const { topic, group, start, idle, committed } = await stage(cluster, ['a']);
+  const first = await start();
+  await idle();
+  await first.shutdown();
   await cluster.commit(group, (await cluster.queues(topic))[0], 500);
   const consumer = await start();
   await until(async () => (await committed())[0] === 1, 'the offset to move');

@@ -7,6 +7,7 @@ import { Backoff, now, unlessAborted, within } from '../../remoting/time';
 import type { ConsumerParts } from '../consumer-parts';
 import { QueueCommitter } from '../offsets/queue-committer';
 import { RemoteBrokerOffsetStore } from '../offsets/remote-broker-offset-store';
+import { QueueHistory } from '../offsets/queue-history';
 import { ProcessQueue } from '../pull/process-queue';
 import type { PullLoop } from '../pull/pull-loop';
 import { QueueGate } from '../pull/queue-gate';
@@ -51,6 +52,7 @@ export class OwnedQueue {
   readonly #lease: QueueLease | undefined;
   readonly #committer: QueueCommitter;
   readonly #check: OwnershipCheck;
+  readonly #history: QueueHistory;
   readonly #monitor: QueueMonitor;
   readonly #faults: QueueFaults;
   readonly #leaving = new AbortController();
@@ -84,7 +86,15 @@ export class OwnedQueue {
         return master !== undefined && routes.reader(queue.brokerName) === master ? master : undefined;
       },
       refreshRoute: () => routes.refresh(queue.topic).catch(() => undefined),
-      onMoved: (offset, byPeer) => (byPeer ? this.#jump(offset) : this.reset(offset)),
+      readsAlongside: parts.subscriptions.assigned !== undefined,
+      onMoved: (offset, byPeer) => this.reset(offset, byPeer ? 'moved' : 'reset'),
+    });
+    this.#history = new QueueHistory(parts, {
+      queue,
+      run: () => (this.#ended ? undefined : this.#run?.queue),
+      rewind: (offset) => this.#jump(offset),
+      reset: (offset) => this.reset(offset),
+      commit: () => this.#committer.commit(),
     });
     this.#lease = locks && this.#newLease();
     this.#check = new OwnershipCheck({
@@ -164,10 +174,11 @@ export class OwnedQueue {
     });
   }
 
-  /** Goes on from `offset` because the broker or an operator says so. */
-  reset(offset: number): void {
+  /** Goes on from `offset` because an operator has reset the group, or another member has stored it. */
+  reset(offset: number, reason: 'reset' | 'moved' = 'reset'): void {
     if (!this.#run || this.#ended) return;
-    this.#monitor.moved(this.#run.queue.committable, offset, 'reset');
+    this.#monitor.moved(this.#run.queue.committable, offset, reason);
+    if (reason === 'reset') this.#history.wasReset(offset);
     this.#jump(offset);
   }
 
@@ -182,6 +193,7 @@ export class OwnedQueue {
     const { budget } = this.#parts.host;
     if (budget.starved) this.#run.loop.shed(budget.share);
     this.#monitor.tick(this.#run, at);
+    this.#history.tick(at);
     if (this.#isTrusted(at) && this.#committer.isDue(this.#target(), at, commitIntervalMs)) void this.#commitQuietly();
   }
 
@@ -245,12 +257,15 @@ export class OwnedQueue {
     const source = { queue: this.queue, namespace: instance.namespace, tags: this.selector.tags };
     const queue = new ProcessQueue(host, source, this.#gate, offset);
     const loop = puller.createLoop(queue, this.selector, {
+      pendingCheck: () => this.#history.pendingCheck(),
+      onPastEnd: () => this.#history.foundPastEnd(),
       onJump: (to) => this.reset(to),
       onExpired: (from, to) => this.#monitor.moved(from, to, 'expired'),
       onUnanswered: () => this.#committer.watch(),
       onFailure: (error) => {
         // Behind a proxy, failed pulls are the only sign that a broker has restarted.
         if (!isRefusal(error, ResponseCode.SYSTEM_BUSY)) this.#committer.doubt();
+        if (!isRefusal(error, ResponseCode.SYSTEM_BUSY)) this.#history.doubt();
         this.#faults.failed('pull', error);
       },
       onRecovery: () => this.#faults.clear('pull'),
@@ -307,9 +322,11 @@ export class OwnedQueue {
     this.#leave();
     if (this.#run && !this.#ended) {
       this.#run.queue.stop();
+      const checked = this.#history.finish();
       const drained = await within(config.drainTimeoutMs, reader.drain(this.#run.queue));
       this.#abortRun();
       if (!drained) this.#reportUndrained();
+      await checked;
       await this.#commitLast();
     }
     if ((await this.#outwaitListener()) && !this.#ended) this.#options.locks?.release(this.queue);

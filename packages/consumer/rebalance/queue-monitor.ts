@@ -9,6 +9,11 @@ import type { QueueStatus } from '../status';
 /** Longer than any long poll, so that only a queue that is not being pulled has its end asked for. */
 const STALE_END_MS = 12_000;
 const PAUSED_STALE_END_MS = 2000;
+const WHY_MOVED = {
+  expired: 'The broker deleted messages before they were consumed.',
+  reset: 'The broker moved the offset.',
+  moved: 'Another member or a tool stored a later offset.',
+};
 
 interface Run {
   readonly queue: ProcessQueue;
@@ -53,14 +58,12 @@ export class QueueMonitor {
   }
 
   /** The position has jumped from `from` to `to` without the messages between being consumed. */
-  moved(from: number, to: number, reason: 'expired' | 'reset'): void {
+  moved(from: number, to: number, reason: keyof typeof WHY_MOVED): void {
     const { health } = this.#parts;
     const queue = this.#queue;
     // 0 is how "from the beginning" is asked for, wherever the beginning is.
     if (from === to || (from === 0 && reason === 'expired')) return;
-    const why =
-      reason === 'reset' ? 'The broker moved the offset.' : 'The broker deleted messages before they were consumed.';
-    health.warn(`${reason} ${queue.topic}`, { queue, from, to }, why);
+    health.warn(`${reason} ${queue.topic}`, { queue, from, to }, WHY_MOVED[reason]);
     if (to > from) health.emit('messagesSkipped', { queue, from, to, reason });
   }
 

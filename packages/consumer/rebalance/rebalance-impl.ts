@@ -241,7 +241,7 @@ export class RebalanceImpl {
     const { config, instance, subscriptions, startOffsets } = this.#parts;
     if (!this.#routes.has(topic)) return undefined;
     await this.#selectors.check(topic, route);
-    await startOffsets.settle(topic, route?.readQueues ?? [], !subscriptions.assigned);
+    await startOffsets.settle(topic, route, !subscriptions.assigned);
     if (subscriptions.assigned) return only(subscriptions.assigned.filter((queue) => queue.topic === topic));
     if (!route || !this.#isShared()) return only(route?.readQueues ?? []);
     const clientIds = await this.#membership.members(route.brokerNames);

@@ -164,7 +164,7 @@ describe('a member that vanishes', () => {
     await sharedEvenly([absent, peer], topic, 2);
     const ofTopic = absent.events.fault.filter(({ message }) => message.includes(`took ${topic}`));
     expect(ofTopic.map(({ code }) => code)).toEqual(lost);
-    expect(absent.events.messagesSkipped).toEqual([]);
+    expect(absent.events.messagesSkipped.filter(({ reason }) => reason !== 'moved')).toEqual([]);
     expect(signals).toHaveLength(1);
     expect(await committed()).toEqual([1, 1]);
   });

@@ -1,0 +1,111 @@
+import pLimit from 'p-limit';
+import { fanOut } from '../../client/fan-out';
+import type { MQClientInstance } from '../../client/mq-client-instance';
+import type { MessageQueue } from '../../protocol/message-queue';
+import { AUTO_CREATE_TOPIC } from '../../protocol/names';
+import { ConnectionError, isOutage } from '../../remoting/errors';
+import type { GroupNotes, NoteKey } from './group-notes';
+import type { OffsetStore } from './offset-store';
+
+/** On how many brokers a missing topic is noted, so that one of them may be down at the next start. */
+const COPIES = 2;
+
+/** Remembers that a group has started on a topic, for the times when the topic's own offsets cannot show it. */
+export interface KnownTopics {
+  /** @param brokerNames the topic's brokers */
+  has(topic: string, brokerNames: readonly string[]): Promise<boolean>;
+  /**
+   * Resolves to true if the topic was known already, and otherwise stores it.
+   * @param brokerNames the topic's brokers, or none if it is missing
+   */
+  ensure(topic: string, brokerNames: readonly string[]): Promise<boolean>;
+}
+
+/** For a store that is not the broker's. It keeps a deleted topic's offsets, so only a missing topic needs an entry. */
+export class TopicsInStore implements KnownTopics {
+  readonly #store: OffsetStore;
+
+  constructor(store: OffsetStore) {
+    this.#store = store;
+  }
+
+  async has(topic: string): Promise<boolean> {
+    return (await this.#store.read(anyQueueOf(topic))) !== undefined;
+  }
+
+  async ensure(topic: string, brokerNames: readonly string[]): Promise<boolean> {
+    if (brokerNames.length > 0 || (await this.has(topic))) return true;
+    await this.#store.write([{ queue: anyQueueOf(topic), offset: 0 }]);
+    return false;
+  }
+}
+
+/** For offsets on the brokers. 5.x refuses them for a missing topic, and deletes them with their topic. */
+export class TopicsOnBrokers implements KnownTopics {
+  readonly #instance: MQClientInstance;
+  readonly #notes: GroupNotes;
+  /** Of two first writes that arrive together, a broker may keep only one: see `QueueApi.commit`. */
+  readonly #inTurn = pLimit(1);
+
+  constructor(instance: MQClientInstance, notes: GroupNotes) {
+    this.#instance = instance;
+    this.#notes = notes;
+  }
+
+  async has(topic: string, brokerNames: readonly string[]): Promise<boolean> {
+    const asked = new Set([...brokerNames, ...(await this.#brokersOf(this.#notes.retryTopic))]);
+    return (await fanOut(asked, (brokerName) => this.#notes.read(noteOf(topic, brokerName)))).some(Boolean);
+  }
+
+  async ensure(topic: string, brokerNames: readonly string[]): Promise<boolean> {
+    if (brokerNames.length === 0) return this.#ensureMissing(topic);
+    return (await fanOut(brokerNames, (brokerName) => this.#ensureOn(topic, brokerName))).every(Boolean);
+  }
+
+  async #ensureOn(topic: string, brokerName: string): Promise<boolean> {
+    const key = noteOf(topic, brokerName);
+    if (await this.#notes.read(key)) return true;
+    await this.#inTurn(() => this.#notes.write(key, 1));
+    return false;
+  }
+
+  /** Any broker will do, as the retry topic's route leads back to it. */
+  async #ensureMissing(topic: string): Promise<boolean> {
+    const homes = await this.#brokersOf(this.#notes.retryTopic);
+    const results: boolean[] = [];
+    const failures: unknown[] = [];
+    for (const brokerName of homes.length > 0 ? homes : await this.#allBrokers()) {
+      if (results.length === COPIES || failures.filter(isOutage).length === COPIES) break;
+      try {
+        if (homes.length === 0) await this.#notes.createRetryTopic(brokerName);
+        results.push(await this.#ensureOn(topic, brokerName));
+      } catch (error) {
+        failures.push(error);
+      }
+    }
+    if (results.length > 0) return results.every(Boolean);
+    throw failures.length > 0 ? failures[0] : new ConnectionError('The name server lists no broker.');
+  }
+
+  async #brokersOf(topic: string): Promise<readonly string[]> {
+    return (await this.#instance.routes.refresh(topic))?.brokerNames ?? [];
+  }
+
+  async #allBrokers(): Promise<readonly string[]> {
+    const { routes } = this.#instance;
+    // A proxy does not list the cluster, but it gives the route of this topic, which brokers have by default.
+    const cluster = await routes.nameServers.clusterInfo().catch(() => undefined);
+    if (!cluster) return this.#brokersOf(AUTO_CREATE_TOPIC);
+    const brokers = Object.values(cluster.brokerAddrTable);
+    for (const broker of brokers) routes.learn(broker);
+    return brokers.map(({ brokerName }) => brokerName).sort();
+  }
+}
+
+function anyQueueOf(topic: string): MessageQueue {
+  return { topic, brokerName: '*', queueId: 0 };
+}
+
+function noteOf(topic: string, brokerName: string): NoteKey {
+  return { brokerName, topic, index: 0 };
+}

@@ -1,0 +1,109 @@
+import { RequestCode, until, useCluster } from '../../../scripts/scenario';
+import { sleep } from '../../remoting/time';
+import { stage } from '../push/push.fixture';
+import { bodies, delivered, faultsOf, problemsOf, range } from '../rebalance/group.fixture';
+
+const cluster = useCluster();
+const strictTail = { consumeFromWhere: 'CONSUME_FROM_MAX_OFFSET' };
+const historyFaults = (member) => faultsOf(member).filter((code) => code.startsWith('QUEUE_'));
+const received = (member, numbers) =>
+  until(
+    () => numbers.every((number) => delivered(member).includes(number)),
+    () => `more than ${delivered(member).join()}`,
+    50_000,
+  );
+
+/** A topic of one queue, and a member that has consumed the messages 0 to 19. */
+async function consumed(options = {}) {
+  const staged = await stage(cluster);
+  const member = await staged.start(undefined, { ...strictTail, ...options });
+  await cluster.publish(staged.topic, bodies(0, 20));
+  await staged.idle();
+  return { ...staged, member };
+}
+
+/** Deletes the topic, and creates it again with `count` messages that are numbered from 100. */
+async function recreate(topic, count, between = () => undefined) {
+  await cluster.deleteTopic(topic);
+  await between();
+  await cluster.setQueues(topic, 1);
+  await cluster.publish(topic, bodies(100, 100 + count));
+}
+
+test.concurrent.each([3, 20, 50])('a stopped group reads all %i messages of a topic created again', async (count) => {
+  const { topic, start, idle, member } = await consumed();
+  await member.shutdown();
+  await recreate(topic, count);
+  const next = await start(undefined, strictTail);
+  await received(next, range(100, 100 + count));
+  await idle();
+  await next.shutdown();
+  expect(next.bodies()).toEqual(bodies(100, 100 + count));
+  expect(faultsOf(next)).toEqual(['QUEUE_RECREATED']);
+
+  await using last = await start(undefined, strictTail);
+  await cluster.publish(topic, ['200']);
+  await idle();
+  expect({ bodies: last.bodies(), faults: faultsOf(last) }).toEqual({ bodies: ['200'], faults: [] });
+});
+
+test.concurrent.each([3, 50])('a running group reads all %i messages of a topic created again', async (count) => {
+  const { topic, member } = await consumed();
+  await recreate(topic, count);
+  await received(member, range(100, 100 + count));
+  expect(historyFaults(member)).toEqual(['QUEUE_RECREATED']);
+});
+
+test.concurrent('a running group that saw its topic missing reads the new one exactly once', async () => {
+  const { topic, member, idle } = await consumed();
+  await recreate(topic, 50, () => until(() => problemsOf(member).includes('TOPIC_NOT_FOUND')));
+  await received(member, range(100, 150));
+  await idle();
+  expect(delivered(member)).toEqual([...range(0, 20), ...range(100, 150)]);
+  expect(historyFaults(member)).toEqual(['QUEUE_RECREATED']);
+});
+
+/** Holds every request that starts after this call, so that a member sees no error and no missing route. */
+async function unnoticed(faults, change) {
+  let changed;
+  const done = new Promise((resolve) => (changed = resolve));
+  const held = faults.intercept(
+    ({ toClient }) => !toClient,
+    () => done,
+  );
+  await until(() =>
+    held.requests.some(({ code, ext }) => code === RequestCode.PULL_MESSAGE && ext.queueOffset === '20'),
+  );
+  await change();
+  changed();
+}
+
+test.concurrent.each([
+  ['while it runs', false],
+  ['as it shuts down', true],
+])('a topic that is created again and refilled between two pulls is noticed by a member %s', async (_, leaves) => {
+  const faults = await cluster.faults();
+  const { topic, start, member } = await consumed({ namesrvAddr: faults.namesrvAddr, requestTimeoutMs: 30_000 });
+  await unnoticed(faults, () => recreate(topic, 50));
+  await received(member, [149]);
+  if (leaves) await member.shutdown();
+  const next = leaves ? await start(undefined, strictTail) : member;
+  await until(() => range(100, 150).every((number) => delivered(member, next).includes(number)));
+  expect(historyFaults(member)).toEqual(['QUEUE_RECREATED']);
+});
+
+test.concurrent('an offset past the end that has no landmark repeats the queue, and skips nothing', async () => {
+  const { topic, group, start } = await stage(cluster, bodies(0, 3));
+  await cluster.commit(group, (await cluster.queues(topic))[0], 20);
+  const member = await start(undefined, strictTail);
+  await received(member, range(0, 3));
+  expect(faultsOf(member)).toEqual(['QUEUE_RECREATED']);
+});
+
+test.concurrent('a group that has only started on a full queue also notices that it was created again', async () => {
+  const { topic, start } = await stage(cluster, bodies(0, 20));
+  await (await start(undefined, strictTail)).shutdown();
+  await sleep(2);
+  await recreate(topic, 50);
+  await received(await start(undefined, strictTail), range(100, 150));
+});

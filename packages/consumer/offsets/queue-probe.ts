@@ -1,0 +1,76 @@
+import pLimit, { type Limit } from 'p-limit';
+import type { QueueApi } from '../../client/queue-api';
+import type { MessageQueue } from '../../protocol/message-queue';
+import { RecordReader } from '../../protocol/record';
+import { type Landmark, landmarkOf } from './landmark';
+
+/** These pulls are outside the consumer's budget, and each may bring a message of 4 MiB. */
+const PULLS_PER_BROKER = 8;
+/** How far the clock of a new master may be behind that of the old one. */
+const CLOCK_SKEW_MS = 60_000;
+
+/** What a queue holds at one offset. */
+export interface Sighting {
+  /** Undefined if there is no message, or it cannot be read. */
+  readonly landmark: Landmark | undefined;
+  readonly minOffset: number;
+  readonly maxOffset: number;
+  /** The broker has announced an operator's reset to this pull, and will do so to no other. */
+  readonly resetTo: number | undefined;
+}
+
+/** Looks at single messages of a consumer's queues. */
+export class QueueProbe {
+  readonly #queues: QueueApi;
+  readonly #consumerGroup: string;
+  readonly #lines = new Map<string, Limit>();
+
+  constructor(queues: QueueApi, consumerGroup: string) {
+    this.#queues = queues;
+    this.#consumerGroup = consumerGroup;
+  }
+
+  async look(queue: MessageQueue, offset: number): Promise<Sighting> {
+    const line = this.#lines.get(queue.brokerName) ?? pLimit(PULLS_PER_BROKER);
+    this.#lines.set(queue.brokerName, line);
+    const request = { consumerGroup: this.#consumerGroup, queue, offset, maxMessages: 1 };
+    const { status, records, nextOffset, minOffset, maxOffset } = await line(() => this.#queues.pull(request));
+    const first = firstOf(records);
+    // An inner batch starts before the offset. A compacted topic gives a later message for one that it has dropped.
+    const landmark = first && first.offset <= offset ? { ...first, offset } : undefined;
+    return { landmark, minOffset, maxOffset, resetTo: status === 'RESET' ? nextOffset : undefined };
+  }
+
+  /**
+   * True if a search by time, which costs less than a pull, shows that the landmark has not been replaced by a newer
+   * message. False says nothing.
+   * @param tailIsSafe the broker cannot have lost messages, so it is enough that the queue has older ones
+   */
+  async stillHas(queue: MessageQueue, landmark: Landmark, tailIsSafe: boolean): Promise<boolean> {
+    const { offset, exact } = await this.#queues.search(queue, landmark.storeTimestamp + 1);
+    return exact ? offset > landmark.offset : tailIsSafe && offset > 0;
+  }
+
+  /** Where the messages begin that may have been stored after a landmark that is gone. */
+  async firstAfter(queue: MessageQueue, { storeTimestamp, storeHost }: Landmark, look: Look): Promise<number> {
+    const offset = await this.#queues.offsetAt(this.#consumerGroup, queue, storeTimestamp);
+    if (offset === 0 || storeHost === undefined) return offset;
+    const { landmark: before } = await look(offset - 1);
+    if (!before || before.storeHost === storeHost) return offset;
+    return this.#queues.offsetAt(this.#consumerGroup, queue, Math.max(0, storeTimestamp - CLOCK_SKEW_MS));
+  }
+}
+
+type Look = (offset: number) => Promise<Sighting>;
+
+function firstOf(records: Buffer): Landmark | undefined {
+  if (records.length === 0) return undefined;
+  try {
+    const reader = new RecordReader(records);
+    reader.measure(0);
+    return landmarkOf(reader, 0);
+  } catch {
+    // The pull loop reports a damaged record, if it has to read it.
+    return undefined;
+  }
+}
