@@ -19,6 +19,22 @@ export const resize: FaultKind = ({ dice, topic, brokerName }) => {
   };
 };
 
+export const recreate: FaultKind = ({ dice, topic, forMs }) => {
+  const queues = dice.between(1, 4);
+  return {
+    text: `delete ${topic}, and create it with ${queues} queues after ${seconds(forMs)}`,
+    run: (stage) =>
+      alone(stage, topic, async () => {
+        const { cluster, history, scheduler } = stage;
+        stage.noteRecords(topic);
+        history.deletions.push({ topic, at: scheduler.now });
+        cluster.deleteTopic(topic);
+        await scheduler.sleep(forMs);
+        cluster.createTopic(topic, { queues });
+      }),
+  };
+};
+
 export const reset: FaultKind = ({ dice, group, topic }) => {
   if (group.broadcast) return undefined;
   const backMs = dice.scale(500, 30_000);
