@@ -4,6 +4,7 @@ import type {
   DefaultLitePullConsumer,
   DefaultMQPushConsumer,
   MessageExt,
+  PushConsumerOptions,
 } from '../../packages';
 import type { Library } from './machine/build';
 import type { Group } from './world';
@@ -31,8 +32,8 @@ export function createProgram(context: ProgramContext): UserProgram {
   return style === 'container' ? container(context) : litePull(context);
 }
 
-function pushOptions({ orderly, maxReconsumeTimes, orderlyLeaseMs }: Group): object {
-  return { consumeOrderly: orderly, maxReconsumeTimes, ...(orderlyLeaseMs === undefined ? {} : { orderlyLeaseMs }) };
+function pushOptions({ orderly, maxReconsumeTimes, orderlyLeaseMs }: Group): Partial<PushConsumerOptions> {
+  return { consumeOrderly: orderly, maxReconsumeTimes, orderlyLeaseMs };
 }
 
 function push({ library, group, options, work, watch }: ProgramContext): UserProgram {

@@ -129,7 +129,7 @@ function drawGroup(dice: Dice, name: string, topics: readonly string[]): Group {
     consumeTimeoutMs: style === 'push' ? dice.pick([3000, 900_000]) : Infinity,
     maxReconsumeTimes: dice.pick([-1, 2]),
     maxBufferedBytes: dice.pick([64 * 1024, 64 * 1024 * 1024]),
-    orderlyLeaseMs: undefined,
+    orderlyLeaseMs: dice.pick([undefined, orderly && !broadcast ? 4000 : undefined]),
     sharesConnections: dice.chance(0.5),
   };
 }
