@@ -3,6 +3,8 @@ import { MessageSelector, MQAdmin } from 'rocketmq-remoting';
 import { startCluster } from '../../scripts/cluster';
 import { defaultVersion } from '../../scripts/java';
 import { RequestCode, until } from '../../scripts/scenario';
+import { Relay } from '../../scripts/scenario/relay';
+import { VERSION_5 } from '../protocol/codes';
 import {
   bodiesOf,
   exerciseEveryConsumer,
@@ -45,6 +47,25 @@ import {
     await using sender = await startProducer(direct);
     await sender.send({ topic: 'later', body: 'at last' });
     await until(() => consumer.seen.length > 0, stateOf(consumer), 60_000);
+  });
+
+  test.concurrent('a 3.9 MB message goes up and down an 8 Mbit/s link once', async () => {
+    const topic = 'large';
+    await admin.createTopic(topic, { queues: 1 });
+    await using link = await Relay.start(new Map([['namesrv', cluster.proxyAddr]]), VERSION_5);
+    link.limitBandwidth(1_000_000);
+    const carried = [];
+    link.intercept([RequestCode.SEND_MESSAGE_V2, RequestCode.PULL_MESSAGE], async ({ code, body, forward }) => {
+      const reply = await forward();
+      if (Math.max(body.length, reply?.body?.length ?? 0) > 1_000_000) carried.push(code);
+    });
+    const options = { namesrvAddr: link.namesrvAddr };
+    await using sender = await startProducer({ ...options, sendMsgTimeoutMs: 3000 });
+    await sender.send({ topic, body: randomBytes(3_900_000) });
+    const reading = { ...options, consumerGroup: 'far', consumeFromWhere: 'CONSUME_FROM_FIRST_OFFSET' };
+    await using consumer = await started(pushConsumer(reading, topic));
+    await received(consumer, 1);
+    expect(carried).toEqual([RequestCode.SEND_MESSAGE_V2, RequestCode.PULL_MESSAGE]);
   });
 
   test('a backlog of 100 MB is drained by pipelined pulls, and large live messages follow, each once', async () => {

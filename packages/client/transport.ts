@@ -98,6 +98,11 @@ export class Transport {
     await this.remoting.to(address).oneWay(this.#sign(request).wire, carriesMessages(request));
   }
 
+  /** Whether the server at `address` has shown itself to be a proxy. */
+  isProxy(address: string): boolean {
+    return this.#proxies.has(address);
+  }
+
   /** The error for a reply that is not a success. `subject` names the topic and group concerned. */
   refusal(server: string, requestCode: number, subject: string, reply: Command): BrokerError {
     // A Java exception's text goes on to its stack.

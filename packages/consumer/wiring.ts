@@ -64,6 +64,7 @@ export function wireParts<Config extends ConsumerConfig>(plan: Plan<Config>): Co
     subscriptions,
     budget: host.budget,
     pullSize: traits.pullSize,
+    isLitePull: traits.consumeType === 'CONSUME_ACTIVELY',
   });
   puller.expect(1, traits.takeSize);
   const store = storeFor(config, instance);

@@ -1,23 +1,18 @@
-import { isRefusal } from '../../client/errors';
 import type { Heartbeats } from '../../client/heartbeats';
 import type { MQClientInstance } from '../../client/mq-client-instance';
 import type { PullResult } from '../../client/queue-api';
-import { ResponseCode } from '../../protocol/codes';
 import type { MessageSelector } from '../../protocol/selector';
 import type { ConsumerConfig } from '../consumer-options';
 import type { Subscriptions } from '../subscriptions';
 import type { Budget } from './budget';
 import type { ProcessQueue } from './process-queue';
 import { PullLoop, type PullLoopOptions } from './pull-loop';
+import { isUnknownSubscription } from './pull-refusals';
 import { PullWindow } from './pull-window';
 import { Stride } from './stride';
 
-const UNKNOWN_SUBSCRIPTION = [
-  ResponseCode.SUBSCRIPTION_NOT_EXIST,
-  ResponseCode.SUBSCRIPTION_NOT_LATEST,
-  ResponseCode.FILTER_DATA_NOT_EXIST,
-  ResponseCode.FILTER_DATA_NOT_LATEST,
-];
+/** A 5.x broker that limits the reading of cold data holds a lite pull consumer's pull for 3 to 8 s. */
+const COLD_HOLD_MS = 8000;
 
 export interface PullerOptions {
   readonly instance: MQClientInstance;
@@ -26,6 +21,7 @@ export interface PullerOptions {
   readonly subscriptions: Subscriptions;
   readonly budget: Budget;
   readonly pullSize: number;
+  readonly isLitePull: boolean;
 }
 
 export interface PullHandlers extends Pick<
@@ -60,13 +56,18 @@ export class PullAPIWrapper {
   }
 
   createLoop(queue: ProcessQueue, selector: MessageSelector, handlers: PullHandlers): PullLoop {
-    const { instance, config, subscriptions, budget, pullSize } = this.#options;
+    const { instance, config, subscriptions, budget, pullSize, isLitePull } = this.#options;
     const { consumerGroup, requestTimeoutMs } = config;
     const inline = config.postSubscriptionWhenPull || subscriptions.assigned !== undefined;
     const address = instance.routes.addressesOf(queue.queue.brokerName)[0] ?? '';
     const window = this.#windows.get(address) ?? new PullWindow();
     this.#windows.set(address, window);
     const stride = new Stride(pullSize, selector.expression !== '*');
+    const timeoutFor = (shortMs = Infinity): number => {
+      // Only a proxy drops replies. A broker's late reply to a lite pull is worth waiting for.
+      const mayBeHeld = isLitePull && (shortMs === Infinity || !instance.transport.isProxy(address));
+      return mayBeHeld ? requestTimeoutMs + COLD_HOLD_MS : Math.min(shortMs, requestTimeoutMs);
+    };
     const pull: PullLoopOptions['pull'] = ({ offset, maxMessages, holdMs, brokerId, timeoutMs }) =>
       instance.queues.pull({
         consumerGroup,
@@ -77,7 +78,7 @@ export class PullAPIWrapper {
         selector,
         subVersion: inline ? undefined : subscriptions.version,
         brokerId,
-        timeoutMs: Math.min(timeoutMs ?? requestTimeoutMs, requestTimeoutMs),
+        timeoutMs: timeoutFor(timeoutMs),
       });
     // A held pull outlasts the deletion of its topic, and is then answered from the new one.
     const checked = (reply: PullResult): PullResult | Promise<PullResult> =>
@@ -103,8 +104,8 @@ export class PullAPIWrapper {
         return order.holdMs > 0 ? reply.then(checked) : reply;
       },
       onFailure: (error) => {
-        if (isRefusal(error, ...UNKNOWN_SUBSCRIPTION)) void this.#options.heartbeats.send();
-        else handlers.onFailure(error);
+        if (isUnknownSubscription(error)) void this.#options.heartbeats.send();
+        handlers.onFailure(error);
       },
     });
   }

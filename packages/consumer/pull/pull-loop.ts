@@ -1,11 +1,11 @@
-import { isRefusal } from '../../client/errors';
 import type { PullResult } from '../../client/queue-api';
-import { MASTER_ID, ResponseCode } from '../../protocol/codes';
+import { MASTER_ID } from '../../protocol/codes';
 import { messageOf, RocketMQError, TimeoutError } from '../../remoting/errors';
 import { Backoff, now } from '../../remoting/time';
 import type { Account } from './allowance';
 import type { Budget } from './budget';
 import type { ProcessQueue } from './process-queue';
+import { isBusy } from './pull-refusals';
 import type { PullWindow } from './pull-window';
 import type { Stride } from './stride';
 
@@ -304,8 +304,7 @@ export class PullLoop {
     const late = error instanceof TimeoutError;
     if (late) this.#options.onUnanswered();
     if (stretch.state === 'dropped') return;
-    const busy = isRefusal(error, ResponseCode.SYSTEM_BUSY, ResponseCode.FLOW_CONTROL);
-    if (late || busy) this.#options.window.strained(sentAt, now());
+    if (late || isBusy(error)) this.#options.window.strained(sentAt, now());
     if (!(late && hasty)) {
       this.#fail(error);
       return;

@@ -102,3 +102,17 @@ test.concurrent('the admin reads large messages over a slow link, each once', as
   expect(offsets).toEqual([...Array(34).keys()]);
   expect(link.pulled.bytes).toBeLessThan(8.6 * MB);
 });
+
+test.concurrent('pulls share the connection of the heartbeat where a broker insists on that', async () => {
+  const { start, idle } = await stage(cluster, ['a']);
+  await using relay = await cluster.faults();
+  const heartbeats = relay.intercept(RequestCode.HEART_BEAT);
+  const remark = "the consumer's group info not exist, or the pull consumer is rejected by server.";
+  relay.intercept(RequestCode.PULL_MESSAGE, ({ socket, reply }) => {
+    const isRegistered = heartbeats.requests.some((heartbeat) => heartbeat.socket === socket);
+    if (!isRegistered) reply({ code: ResponseCode.SUBSCRIPTION_NOT_EXIST, remark });
+  });
+  await using consumer = await start(undefined, { namesrvAddr: relay.namesrvAddr });
+  await idle();
+  expect({ bodies: consumer.bodies(), faults: consumer.events.fault }).toEqual({ bodies: ['a'], faults: [] });
+});

@@ -1,5 +1,3 @@
-import { isRefusal } from '../../client/errors';
-import { ResponseCode } from '../../protocol/codes';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import type { MessageSelector } from '../../protocol/selector';
 import { ConnectionError, RocketMQError } from '../../remoting/errors';
@@ -10,6 +8,7 @@ import { RemoteBrokerOffsetStore } from '../offsets/remote-broker-offset-store';
 import { QueueHistory } from '../offsets/queue-history';
 import { ProcessQueue } from '../pull/process-queue';
 import type { PullLoop } from '../pull/pull-loop';
+import { isPassingRefusal } from '../pull/pull-refusals';
 import { QueueGate } from '../pull/queue-gate';
 import type { QueueStatus } from '../status';
 import { commitLast, commitOnSlaves } from './last-commit';
@@ -264,8 +263,10 @@ export class OwnedQueue {
       onUnanswered: () => this.#committer.watch(),
       onFailure: (error) => {
         // Behind a proxy, failed pulls are the only sign that a broker has restarted.
-        if (!isRefusal(error, ResponseCode.SYSTEM_BUSY)) this.#committer.doubt();
-        if (!isRefusal(error, ResponseCode.SYSTEM_BUSY)) this.#history.doubt();
+        if (!isPassingRefusal(error)) {
+          this.#committer.doubt();
+          this.#history.doubt();
+        }
         this.#faults.failed('pull', error);
       },
       onRecovery: () => this.#faults.clear('pull'),
@@ -324,6 +325,7 @@ export class OwnedQueue {
       this.#run.queue.stop();
       const checked = this.#history.finish();
       const drained = await within(config.drainTimeoutMs, reader.drain(this.#run.queue));
+      await reader.handBack?.(this.#run.queue);
       this.#abortRun();
       if (!drained) this.#reportUndrained();
       await checked;
