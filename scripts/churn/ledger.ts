@@ -59,6 +59,10 @@ export class Ledger {
     this.#deliveries.push(delivery);
   }
 
+  hasDelivered({ key }: Sent): boolean {
+    return this.#firstAt.has(key);
+  }
+
   /** Whether each of these messages has been delivered or left far behind. */
   hasPassed(sent: readonly Sent[]): boolean {
     return sent.every(
@@ -70,7 +74,7 @@ export class Ledger {
   close(sent: readonly Sent[], outage?: Outage): Figures {
     const figures = {
       sent: sent.length,
-      lost: sent.filter(({ key }) => !this.#firstAt.has(key)).length,
+      lost: sent.filter((message) => !this.hasDelivered(message)).length,
       repeated: this.#repeated,
       outOfOrder: this.#countJumps(),
       pauseMs: this.#longestPause(sent, outage),

@@ -31,6 +31,14 @@ function rowsOf({ title, results }: Outcome): string[][] {
   });
 }
 
+/** A sentence on what the brokers lost, if they did. */
+function brokerLosses({ title, results }: Outcome): string[] {
+  const count = results[0]?.lostByBroker ?? 0;
+  return count > 0
+    ? [`In "${title}" a broker lost ${count} messages that it had acknowledged. They are left out.`]
+    : [];
+}
+
 /** An event for the terminal, with the faults that our members reported. */
 export function describeOutcome(outcome: Outcome): string {
   const lines = rowsOf(outcome).map(([, mode = '', ...cells]) => {
@@ -40,7 +48,7 @@ export function describeOutcome(outcome: Outcome): string {
     const faults = outcome.results.flatMap((result) => (result.mode === mode ? result.faults : []));
     return `  ${mode.padEnd(15)}${figures.join(', ')}${faults.length > 0 ? `  (${faults.join(', ')})` : ''}`;
   });
-  return [outcome.title, ...lines].join('\n');
+  return [outcome.title, ...lines, ...brokerLosses(outcome)].join('\n');
 }
 
 /** Puts the table between the page's markers. */
@@ -56,6 +64,7 @@ export async function writeTable(outcomes: readonly Outcome[], version: string, 
     `${sides} Measured on RocketMQ ${version} with seed ${seed} and Node ` +
       `${process.versions.node}. All processes shared ${machine}, at a load average of ${String(os.loadavg()[2]?.toFixed(1))}.`,
     table.map((cells) => `| ${cells.join(' | ')} |`).join('\n'),
+    ...outcomes.flatMap(brokerLosses),
   ].join('\n\n');
   const filled = page.replace(MARKED, () => `\n\n${content}\n\n`);
   await writeFile(PAGE, await format(filled, { ...(await resolveConfig(PAGE)), filepath: PAGE }));

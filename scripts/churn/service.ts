@@ -46,6 +46,11 @@ export class Service {
     for (let n = 1; n <= GROUPS; n++) this.#ledgers.set(`${this.client}-${this.mode}-${n}`, new Ledger());
   }
 
+  /** Whether both groups have delivered it. */
+  hasDelivered(message: Sent): boolean {
+    return [...this.#ledgers.values()].every((ledger) => ledger.hasDelivered(message));
+  }
+
   /** Whether both groups have delivered each of these messages, or left it far behind. */
   hasPassed(sent: readonly Sent[]): boolean {
     return [...this.#ledgers.values()].every((ledger) => ledger.hasPassed(sent));

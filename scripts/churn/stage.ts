@@ -32,6 +32,8 @@ export interface Result extends Figures {
   readonly client: Client;
   readonly mode: Mode;
   readonly allowedRepeats: number;
+  /** Messages that a broker acknowledged and does not hold. They are left out of the figures. */
+  readonly lostByBroker: number;
   readonly faults: readonly string[];
 }
 
@@ -76,10 +78,12 @@ export class Stage implements AsyncDisposable {
     const endedAt = Date.now();
     await sleep(holdMs);
     await until(() => this.#load.reachesAllSince(endedAt), 'every queue to take messages', CATCH_UP_MS);
-    const sent = await this.#catchUp();
+    const acknowledged = await this.#catchUp();
+    const sent = await this.#withoutBrokerLosses(acknowledged);
+    const lostByBroker = acknowledged.length - sent.length;
     const results = this.services.map((service) => {
       const { client, mode, allowedRepeats, faults } = service;
-      const result = { client, mode, allowedRepeats, faults: [...faults].sort() };
+      const result = { client, mode, allowedRepeats, lostByBroker, faults: [...faults].sort() };
       service.allowedRepeats = 0;
       faults.clear();
       return { ...result, ...service.judge(sent, this.#outages.get(service)) };
@@ -154,6 +158,14 @@ export class Stage implements AsyncDisposable {
     const from = Date.now();
     await outage();
     for (const service of this.services) this.#outages.set(service, { from, to: Date.now(), brokerName });
+  }
+
+  /** A master that is being demoted can acknowledge a message that its successor never gets. No client can deliver it. */
+  async #withoutBrokerLosses(sent: Sent[]): Promise<Sent[]> {
+    const isDelivered = (message: Sent): boolean => this.services.every((service) => service.hasDelivered(message));
+    if (sent.every(isDelivered)) return sent;
+    const stored = new Set((await this.#cluster.messages(TOPIC)).map(({ keys }) => Number(keys[0])));
+    return sent.filter((message) => isDelivered(message) || stored.has(message.key));
   }
 
   /** Gives what was sent. That includes what piled up during a long wait, which the next event is not to blame for. */
