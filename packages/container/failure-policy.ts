@@ -21,9 +21,9 @@ export class FailurePolicy<T, M> {
     this.#call = call;
   }
 
-  /** The same bytes would fail the same way again, so they are rejected without `retry`. */
+  /** The same bytes would fail the same way again, so they become a dead letter without `retry`. */
   async conversionFailed(delivery: TrackedDelivery<T, M>, thrown: unknown): Promise<void> {
-    await this.#fail([delivery], new MessageConversionError(delivery.body.length, thrown), 'reject');
+    await this.#fail([delivery], new MessageConversionError(delivery.body.length, thrown), 'unconvertible');
     delivery.finish();
   }
 

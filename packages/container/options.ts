@@ -98,7 +98,7 @@ const retry: Rule<Required<RetryOptions>> = (value = { maxAttempts: 1 }, name) =
   return { ...given, maxBackoffMs: given.maxBackoffMs ?? Math.max(10_000, given.backoffMs) };
 };
 
-/** A factory passed without its parentheses would reject every message, which RabbitMQ then discards. */
+/** A factory passed without its parentheses would make every message a dead letter. */
 const converter: Rule<MessageConverter<unknown>> = (value, name) => {
   const factory = [bytesConverter, textConverter, jsonConverter, protobufConverter].find((known) => known === value);
   if (factory) throw new InvalidArgumentError(`${name} is a factory that was not called. Write ${factory.name}().`);

@@ -31,7 +31,7 @@ class OpenCall implements Parcel<MessageExt> {
 
   settle(message: MessageExt, settlement: Settlement): void {
     if (settlement === 'requeue') this.context.retry(message);
-    else if (settlement === 'reject') this.context.deadLetter(message);
+    else if (settlement !== 'ack') this.context.deadLetter(message);
     else if (message !== this.messages[this.#acknowledged]) this.context.ack(message);
     // Most calls end within this turn of the event loop, and their end acknowledges the rest far more cheaply.
     else if (this.#acknowledged++ === this.#reported) this.#owner.reportSoon(this);

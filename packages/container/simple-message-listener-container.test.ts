@@ -1,8 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { inspect } from 'node:util';
 import pino from 'pino';
 import { FatalListenerStartupError, ImmediateRequeueError, jsonConverter, SimpleMessageListenerContainer } from '.';
-import { amqpSource } from './amqp';
 import { createContainer, eventually, gate, numbers, startContainer } from './container.fixture';
 
 /** A source that the test drives by hand, for what no broker can be made to do on cue. */
@@ -44,18 +42,6 @@ describe('options', () => {
     [{ converter: jsonConverter }, /Write jsonConverter\(\)/],
   ])('%p is refused', (options, message) => {
     expect(() => new SimpleMessageListenerContainer({ source: handSource(), listener, ...options })).toThrow(message);
-  });
-
-  test.each([
-    'http://user:s3cret@127.0.0.1',
-    'user:s3cret@127.0.0.1',
-    'amqp://user:s3cret/x@127.0.0.1',
-    'amqp://user:1234#s3cret@127.0.0.1',
-    'amqp://user:s3cret@127.0.0.1,amqp://user:s3cret@127.0.0.2',
-  ])('the AMQP URL %s is refused without being shown', async (url) => {
-    const error = await (async () => amqpSource({ url, queues: 'q' }))().catch((thrown) => thrown);
-    expect(error.code).toBe('INVALID_ARGUMENT');
-    expect(inspect(error)).not.toContain('s3cret');
   });
 });
 
@@ -144,7 +130,7 @@ describe('dispatch', () => {
       batchListener: (deliveries) => batches.push(deliveries.map(({ payload }) => payload)),
     });
     source.send(['a', 'bad', 'later', 'b']);
-    await eventually(() => expect(source.settled).toEqual(['reject bad', 'requeue later', 'ack a', 'ack b']));
+    await eventually(() => expect(source.settled).toEqual(['unconvertible bad', 'requeue later', 'ack a', 'ack b']));
     expect(batches).toEqual([['q:a', 'q:b']]);
   });
 

@@ -2,8 +2,11 @@ import type { RocketMQError } from '../remoting/errors';
 import type { Logger } from '../remoting/logger';
 import type { Feed } from './inbox';
 
-/** What becomes of a delivery: it is done, it comes again, or it is a dead letter. */
-export type Settlement = 'ack' | 'requeue' | 'reject';
+/**
+ * What becomes of a delivery: it is done, it comes again, or it is a dead letter. `unconvertible` is a dead letter that
+ * the user's code did not ask for, which a source must not let the broker discard.
+ */
+export type Settlement = 'ack' | 'requeue' | 'reject' | 'unconvertible';
 
 /** Reads a broker's own message type. Each method is called only when someone asks for that field. */
 export interface MessageReader<M> {

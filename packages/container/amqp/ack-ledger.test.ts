@@ -22,7 +22,6 @@ test('the broker acknowledges exactly what was acknowledged, and never hears of 
             if (multiple) for (const earlier of held) if (earlier < tag) held.delete(earlier);
           });
           expect([...held]).toEqual(open);
-          expect(ledger.clear).toBe(open.length === 0);
         } else if (open.length > 0) {
           const [tag] = open.splice(pick % open.length, 1);
           if (step === 'ack') ledger.acknowledged(tag);

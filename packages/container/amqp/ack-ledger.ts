@@ -7,11 +7,6 @@ export class AckLedger {
   readonly #open = new Set<number>();
   #unsent: number[] = [];
 
-  /** Whether the broker has been told about every delivery. */
-  get clear(): boolean {
-    return this.#open.size === 0 && this.#unsent.length === 0;
-  }
-
   delivered(tag: number): void {
     this.#open.add(tag);
   }
@@ -21,7 +16,7 @@ export class AckLedger {
     this.#unsent.push(tag);
   }
 
-  /** Call it only once the `basic.nack` has been sent: a later `multiple` may pass this tag. */
+  /** Call it only once the `basic.reject` has been sent: a later `multiple` may pass this tag. */
   refused(tag: number): void {
     this.#open.delete(tag);
   }

@@ -1,20 +1,18 @@
 import { ConnectionError, InvalidArgumentError, messageOf, quote } from '../../remoting/errors';
 import { FatalListenerStartupError } from '../errors';
 import type { MessageReader, MessageSource, SourceHost, SourceSession } from '../source';
-import { AmqpConnection, ReplyCode, replyCodeOf } from './amqp-connection';
+import { AmqpConnection } from './amqp-connection';
+import { ReplyCode, replyCodeOf } from './dial';
 import { type AmqpConfig, type AmqpMessage, type AmqpSourceOptions, readAmqpOptions } from './options';
+import { earlierDeliveries } from './redelivery';
+import type { AmqpNode } from './url';
 
 const reader: MessageReader<AmqpMessage> = {
   body: ({ content }) => content,
   headers: ({ properties }) => properties.headers ?? {},
   queue: ({ queue }) => queue,
   messageId: ({ properties }) => properties.messageId as string | undefined,
-  earlierDeliveries: ({ fields, properties }) => {
-    if (!fields.redelivered) return 0;
-    // Quorum queues count deliveries. Classic ones only say whether there was one.
-    const count: unknown = properties.headers?.['x-delivery-count'];
-    return typeof count === 'number' && count > 1 ? count : 1;
-  },
+  earlierDeliveries,
 };
 
 /** Keeps one connection at a time, and moves on to the next node when it fails. */
@@ -37,7 +35,7 @@ class AmqpSession implements SourceSession {
   async connect(workers: number): Promise<string[]> {
     const { url } = this.#config;
     if (!this.#connection?.open) {
-      this.#connection = new AmqpConnection(url[this.#dials++ % url.length] as string, this.#config, this.#host);
+      this.#connection = new AmqpConnection(url[this.#dials++ % url.length] as AmqpNode, this.#config, this.#host);
     }
     const { address } = this.#connection;
     try {
@@ -64,7 +62,8 @@ class AmqpSession implements SourceSession {
     const message = messageOf(thrown);
     const code = replyCodeOf(thrown);
     if (thrown instanceof InvalidArgumentError) return 'Mend consumerTagStrategy.';
-    if (message.includes('Handshake terminated by server: 403')) return 'Check the user and password in url.';
+    if (message.includes('Handshake terminated by server: 403'))
+      return 'Check the user and password in url, where a % must be written as %25.';
     if (code === ReplyCode.ACCESS_REFUSED && !message.includes('exclusive use')) return "Check the user's permissions.";
     if (code === ReplyCode.PRECONDITION_FAILED) return 'Make declare agree with what the broker has.';
     // A vhost that worked before may only be starting up again.
@@ -75,7 +74,7 @@ class AmqpSession implements SourceSession {
   }
 }
 
-/** Reads RabbitMQ queues through amqplib, over one connection with a channel for each worker. */
+/** Reads RabbitMQ queues through amqplib, over one connection and channel, with a consumer for each worker. */
 export function amqpSource(options: AmqpSourceOptions): MessageSource<AmqpMessage> {
   // The URL stays in this closure, so that logging a source or a container shows no password.
   const config = readAmqpOptions(options);

@@ -1,97 +1,35 @@
 import { execFile } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
-import { once } from 'node:events';
 import net from 'node:net';
 import path from 'node:path';
-import { Transform } from 'node:stream';
 import { inspect, promisify } from 'node:util';
-import { connect } from 'amqplib';
 import { FatalListenerStartupError } from '..';
-import { startRabbitMQ } from '../../../scripts/cluster';
 import { listen } from '../../remoting/server.fixture';
 import { createContainer, eventually, gate, numbers, sorted, startContainer } from '../container.fixture';
 import { containerContract, expectRestartLosesNothing } from '../contract.fixture';
 import { amqpSource } from '.';
+import { describeEachRabbitMQ, useRabbitMQ } from './rabbitmq.fixture';
 
-// RabbitMQ is the same whichever RocketMQ version the run is for, so once is enough.
-(process.env.ROCKETMQ_CLUSTER === '5.5.1' ? describe : describe.skip)('on RabbitMQ', () => {
-  let rabbit;
-  beforeAll(async () => {
-    rabbit = await startRabbitMQ();
-  });
-  afterAll(() => rabbit?.stop());
+/** Each account's user, password and vhost, and then the URLs that must reach it. */
+const ACCOUNTS = [
+  ['用户', 'pä密码🔑', '订单', '用户:pä密码🔑@HOST/订单'],
+  ['me@corp', 'p@ss:w ord+\\[]', '/prod', 'me@corp:p@ss:w ord+\\[]@HOST//prod'],
+  ['percent', '50%off%', '100%', 'percent:50%off%@HOST/100%'],
+  ['escapes', '%41%u0041', 'a%2Fb'],
+  ['a:b', '12/3?4#5', 'v@h?x#y'],
+  ['dots', 'p', 'a/../b', 'dots:p@HOST/a/../b'],
+  ['dot', '%u0041', '..', 'dot:%u0041@HOST/..'],
+];
 
-  async function onChannel(use) {
-    const connection = await connect(rabbit.url, { noDelay: true });
-    try {
-      return await use(await connection.createConfirmChannel());
-    } finally {
-      await connection.close();
-    }
-  }
-
-  async function newStage({ queues: count = 1, missing = false, type = 'classic' } = {}) {
-    const queues = Array.from({ length: count }, () => `q-${randomUUID()}`);
-    const dead = `${queues[0]}.dead`;
-    const deadLetters = [];
-    const sourceOptions = { url: rabbit.url, queues };
-    const stage = {
-      queues,
-      sourceOptions,
-      source: amqpSource(sourceOptions),
-      create: () =>
-        onChannel(async (channel) => {
-          await channel.assertQueue(dead);
-          const options = { deadLetterExchange: '', deadLetterRoutingKey: dead, arguments: { 'x-queue-type': type } };
-          for (const queue of queues) await channel.assertQueue(queue, options);
-        }),
-      publish: (bodies, { queue = queues[0], headers } = {}) =>
-        onChannel((channel) => {
-          for (const body of bodies) channel.sendToQueue(queue, Buffer.from(body), { persistent: true, headers });
-          return channel.waitForConfirms();
-        }),
-      deadLetters: () =>
-        onChannel(async (channel) => {
-          for (let got; (got = await channel.get(dead, { noAck: true }));) deadLetters.push(String(got.content));
-          return deadLetters;
-        }),
-      backlog: () =>
-        onChannel(async (channel) => {
-          let sum = 0;
-          for (const queue of queues) sum += (await channel.checkQueue(queue)).messageCount;
-          return sum;
-        }),
-    };
-    if (!missing) await stage.create();
-    return stage;
-  }
-
-  /** A way to the broker that the test can cut or silence. `edit` may change what the broker sends. */
-  async function startRelay(edit = (chunk) => chunk) {
-    const { hostname, port } = new URL(rabbit.url);
-    const sockets = [];
-    const server = net.createServer((client) => {
-      const upstream = net.connect(Number(port), hostname);
-      const editor = new Transform({ transform: (chunk, _, done) => done(null, edit(chunk)) });
-      client.pipe(upstream).pipe(editor).pipe(client);
-      for (const socket of [client, upstream]) sockets.push(socket.on('error', () => {}));
-    });
-    await once(server.listen(0, '127.0.0.1'), 'listening');
-    const cut = () => sockets.forEach((socket) => socket.destroy());
-    return {
-      url: rabbit.url.replace(port, server.address().port),
-      connections: () => sockets.length / 2,
-      cut,
-      silence: () => sockets.forEach((socket) => socket.unpipe()),
-      [Symbol.dispose]: () => (cut(), server.close()),
-    };
-  }
+describeEachRabbitMQ('on RabbitMQ %s', (version) => {
+  const accounts = ACCOUNTS.map(([user, password, vhost]) => ({ user, password, vhost }));
+  const { rabbit, onChannel, newStage, startRelay } = useRabbitMQ({ version, accounts });
 
   const consumerCount = (queue) => onChannel(async (channel) => (await channel.checkQueue(queue)).consumerCount);
 
   describe('the contract', () => containerContract(newStage, 1000));
 
-  test('workers share one connection, each with a channel and a named consumer', async () => {
+  test('workers share one connection, each with a named consumer', async () => {
     const { queues, publish } = await newStage();
     using relay = await startRelay();
     const tags = new Set();
@@ -106,9 +44,21 @@ import { amqpSource } from '.';
     await eventually(async () => expect(await consumerCount(queues[0])).toBe(1));
   });
 
-  test.each([7, 'same'])('the consumer tag %p for every queue is fatal', async (tag) => {
-    const source = amqpSource({ ...(await newStage({ queues: 2 })).sourceOptions, consumerTagStrategy: () => tag });
+  test('a consumer tag that is no string is fatal', async () => {
+    const source = amqpSource({ ...(await newStage()).sourceOptions, consumerTagStrategy: () => 7 });
     await expect(startContainer({ source, listener() {} })).rejects.toThrow(/consumerTagStrategy/);
+  });
+
+  test('a consumer tag that is taken gets a number', async () => {
+    const { sourceOptions, publish } = await newStage();
+    const tags = new Set();
+    await using _ = await startContainer({
+      source: amqpSource({ ...sourceOptions, consumerTagStrategy: () => 'same' }),
+      concurrentConsumers: 3,
+      listener: ({ message }) => tags.add(message.fields.consumerTag),
+    });
+    await publish(numbers(30));
+    await eventually(() => expect(sorted(tags)).toEqual(['same', 'same#2', 'same#3']));
   });
 
   test('more workers than the connection may have channels all work', async () => {
@@ -245,7 +195,45 @@ import { amqpSource } from '.';
     const error = await container.start().catch((thrown) => thrown);
     expect(error).toBeInstanceOf(FatalListenerStartupError);
     expect(error.message).toMatch(advice);
-    expect(inspect([error, source, container], { depth: null, showHidden: true })).not.toMatch(/s3cret|guest/);
+    const shown = [error, source, container, container.logs, container.events];
+    expect(inspect(shown, { depth: null, showHidden: true })).not.toMatch(/s3cret|guest/);
+  });
+
+  // A user may enter only its own vhost, so a start shows that all three arrived unchanged.
+  test.each(ACCOUNTS.map(([user, password, vhost, raw]) => ({ user, password, vhost, raw })))(
+    'the user $user logs in with $password to the vhost $vhost',
+    async ({ user, password, vhost, raw }) => {
+      const encoded = `${encodeURIComponent(user)}:${encodeURIComponent(password)}@HOST/${encodeURIComponent(vhost)}`;
+      for (const text of raw ? [encoded, raw] : [encoded]) {
+        const url = `amqp://${text.replace('HOST', new URL(rabbit.url).host)}`;
+        const source = amqpSource({ url, queues: 'q', declare: (channel) => channel.assertQueue('q') });
+        await using container = await startContainer({ source, listener() {} });
+        expect(container.emitted()).toEqual(['started']);
+      }
+    },
+  );
+
+  test('an empty user and password do not log in as guest', async () => {
+    const source = amqpSource({ url: rabbit.url.replace('guest:guest', ':'), queues: (await newStage()).queues });
+    await expect(startContainer({ source, listener() {} })).rejects.toThrow(/user and password/);
+  });
+
+  test('a consumer that is cancelled as RabbitMQ 4.3 does on a timeout has its work aborted', async () => {
+    const { queues, publish } = await newStage();
+    using relay = await startRelay();
+    const held = [];
+    await using container = await startContainer({
+      source: amqpSource({ url: relay.url, queues, consumerTagStrategy: () => 't' }),
+      acknowledgeMode: 'MANUAL',
+      listener: (delivery) => held.push(delivery),
+    });
+    await publish(['a']);
+    await eventually(() => expect(held).toHaveLength(1));
+    // A whole frame: basic.cancel for the tag "t" on channel 1.
+    relay.inject(Buffer.from('01000100000007003c001e017401ce', 'hex'));
+    await eventually(() => expect(held.map(({ signal }) => signal.aborted)).toEqual([true, false]));
+    held[1].ack();
+    await eventually(() => expect(container.emitted()).toEqual(['started', 'fault', 'recovered']));
   });
 
   test("the manual's example runs on it", async () => {
