@@ -1,9 +1,11 @@
 import { TextDecoder } from 'node:util';
-import type * as LosslessJson from 'lossless-json';
 import type * as Protobuf from 'protobufjs';
 import { InvalidArgumentError, messageOf, quote } from '../remoting/errors';
 import { oneOf, readOptions, refuse, text, withDefault } from '../remoting/options';
 import type { ReceivedMessage } from './delivery';
+import { parseJsonBody } from './json-body';
+import { limitRules, type PayloadLimits } from './payload-limits';
+import { checkProtobufBody } from './protobuf-body';
 
 /** Makes a payload from a body. If it throws or rejects, the message is reported and becomes a dead letter. */
 export type MessageConverter<T, M = unknown> = (body: Buffer, message: ReceivedMessage<M>) => T | PromiseLike<T>;
@@ -24,39 +26,24 @@ export function textConverter(encoding = 'utf-8'): (body: Buffer) => string {
   } catch {
     refuse('The encoding of textConverter', 'one that TextDecoder knows, such as utf-8 or gbk', encoding);
   }
-  return (body) => decoder.decode(body);
+  // Node 20 reads windows-1252 as Latin-1 unless it streams. With one byte to a character, a stream keeps no state.
+  const options = { stream: decoder.encoding === 'windows-1252' };
+  return (body) => decoder.decode(body, options);
 }
 
 /** The options of `jsonConverter`. */
-export interface JsonConverterOptions {
+export interface JsonConverterOptions extends PayloadLimits {
   /** What a whole number becomes when a JavaScript number cannot hold it exactly. Default `bigint`. */
   readonly largeIntegers?: 'bigint' | 'string';
 }
 
-const jsonRules = { largeIntegers: withDefault(oneOf(['bigint', 'string']), 'bigint') };
-
-/** Every integer past 2^53 has 16 digits or more. Those after a quote, a letter or a point are no integer. */
-const MAYBE_LARGE_INTEGER = /(?:^|[\s:,[-])\d{16}/;
+const jsonRules = { ...limitRules, largeIntegers: withDefault(oneOf(['bigint', 'string']), 'bigint') };
 
 /** The payload is the body parsed as UTF-8 JSON, with 64-bit ids kept exact. `T` is taken on trust. */
 // eslint-disable-next-line @typescript-eslint/no-unnecessary-type-parameters -- it is how the payload's type reaches the listener
 export function jsonConverter<T = unknown>(options: JsonConverterOptions = {}): (body: Buffer) => T {
-  const keepExact = readOptions('jsonConverter', options, jsonRules).largeIntegers === 'bigint' ? BigInt : String;
-  // eslint-disable-next-line @typescript-eslint/no-require-imports -- loaded only by those who convert JSON
-  const { parse, isInteger } = require('lossless-json') as typeof LosslessJson;
-  const decode = textConverter();
-  const exactly: LosslessJson.ParseOptions = {
-    parseNumber: (digits) => {
-      const number = Number(digits);
-      return Number.isSafeInteger(number) || !isInteger(digits) ? number : keepExact(digits);
-    },
-    // As JSON.parse does, so that a body reads the same whichever parser it meets.
-    onDuplicateKey: ({ newValue }) => newValue,
-  };
-  return (body) => {
-    const json = decode(body);
-    return (MAYBE_LARGE_INTEGER.test(json) ? parse(json, null, exactly) : JSON.parse(json)) as T;
-  };
+  const { largeIntegers, maxValues } = readOptions('jsonConverter', options, jsonRules);
+  return (body) => parseJsonBody(body, largeIntegers, maxValues) as T;
 }
 
 /** A protobufjs `Type`, or a class that its generator wrote. */
@@ -75,9 +62,14 @@ export interface ProtobufFile {
 /** The payload is the body decoded by protobufjs, with 64-bit integers as `Long`. */
 export function protobufConverter<T = Record<string, unknown>>(
   type: ProtobufType<T> | ProtobufFile,
+  limits: PayloadLimits = {},
 ): (body: Buffer) => T {
+  const { maxValues } = readOptions('protobufConverter', limits, limitRules);
   const found = typeof (type as Partial<ProtobufType<T>> | undefined)?.decode === 'function' ? type : loadType(type);
-  return (body) => (found as ProtobufType<T>).decode(body);
+  return (body) => {
+    checkProtobufBody(body, found, maxValues);
+    return (found as ProtobufType<T>).decode(body);
+  };
 }
 
 function loadType(file: unknown): Protobuf.Type {

@@ -18,6 +18,7 @@ export {
   RejectAndDontRequeueError,
 } from './errors';
 export { AcknowledgeMode, type ContainerOptions, type RetryOptions } from './options';
+export type { PayloadLimits } from './payload-limits';
 export {
   type ContainerEvents,
   type ContainerState,
