@@ -53,9 +53,15 @@ export interface AmqpSourceOptions {
 export const shortString: Rule<string> = (value, name) =>
   Buffer.byteLength(text(value, name)) <= 255 ? (value as string) : refuse(name, 'at most 255 bytes long', value);
 
+/** Errors and logs name queues, so a URL or JSON settings that were given as one by mistake must not get that far. */
+const queueName: Rule<string> = (value, name) =>
+  /amqps?:\/\/|^\s*[{[].*"\s*:/is.test(shortString(value, name))
+    ? refuse(name, 'the name of a queue', value)
+    : (value as string);
+
 const rules = {
   url: oneOrMore(amqpUrl),
-  queues: oneOrMore(shortString),
+  queues: oneOrMore(queueName),
   declare: optional(callback<(channel: Channel) => unknown>()),
   consumerTagStrategy: optional(callback<(queue: string) => string>()),
   requeueDelayMs: withDefault(duration(10), 1000),
