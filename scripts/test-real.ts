@@ -13,7 +13,9 @@ runMain(async () => {
   for (const version of versions) {
     await using cluster = await startCluster({ version, brokers: 2 });
     console.log(`Testing on RocketMQ ${version} at ${cluster.namesrvAddr}`);
-    const env = { ...process.env, ROCKETMQ_CLUSTER: version, NAMESRV_ADDR: cluster.namesrvAddr };
+    // The RabbitMQ tests do not depend on the RocketMQ version.
+    const onlyOnce = version === versions[0] ? {} : { SKIP_RABBITMQ: '1' };
+    const env = { ...process.env, ...onlyOnce, ROCKETMQ_CLUSTER: version, NAMESRV_ADDR: cluster.namesrvAddr };
     const jest = spawn(process.execPath, [require.resolve('jest/bin/jest'), ...args], {
       cwd: ROOT,
       env,
