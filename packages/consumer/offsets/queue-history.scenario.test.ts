@@ -1,6 +1,7 @@
-import { RequestCode, until, useCluster } from '../../../scripts/scenario';
+import { MockCluster } from 'rocketmq-remoting/testing';
+import { RequestCode, ResponseCode, until, useCluster } from '../../../scripts/scenario';
 import { sleep } from '../../remoting/time';
-import { stage } from '../push/push.fixture';
+import { recordingConsumer, stage } from '../push/push.fixture';
 import { bodies, delivered, faultsOf, problemsOf, range } from '../rebalance/group.fixture';
 
 const cluster = useCluster();
@@ -106,4 +107,39 @@ test.concurrent('a group that has only started on a full queue also notices that
   await sleep(2);
   await recreate(topic, 50);
   await received(await start(undefined, strictTail), range(100, 150));
+});
+
+test.concurrent('a reset to just past the end means the end, and repeats nothing', async () => {
+  const faults = await cluster.faults();
+  const { topic, member, committed } = await consumed({ namesrvAddr: faults.namesrvAddr });
+  const ext = { nextBeginOffset: 31, minOffset: 0, maxOffset: 30, suggestWhichBrokerId: 0 };
+  faults.interceptOnce(
+    ({ code, ext }) => code === RequestCode.PULL_MESSAGE && ext.topic === topic && ext.queueOffset === '20',
+    async ({ reply }) => {
+      await cluster.publish(topic, bodies(20, 30));
+      reply({ code: ResponseCode.PULL_OFFSET_MOVED, remark: 'OFFSET_RESET', ext });
+    },
+  );
+  await until(async () => (await committed())[0] === 30);
+  await cluster.publish(topic, ['30']);
+  await received(member, [30]);
+  expect({ got: delivered(member), faults: faultsOf(member) }).toEqual({ got: [...range(0, 20), 30], faults: [] });
+});
+
+test('after a lost tail, what another server stored in the last minute is repeated, as its clock may differ', async () => {
+  await using mock = await MockCluster.start({ topics: { t: 1 } });
+  const publish = (from, to, storeHost, thenMs) => {
+    mock.publish(bodies(from, to).map((body) => ({ topic: 't', body, storeHost })));
+    mock.advanceTime(thenMs);
+  };
+  publish(0, 5, '127.0.0.2:1', 120_000);
+  publish(5, 10, '127.0.0.2:1', 1000);
+  publish(10, 15, '127.0.0.3:1', 1000);
+  await using member = recordingConsumer({ consumerGroup: 'g', namesrvAddr: mock.namesrvAddr });
+  member.subscribe('t');
+  await member.start();
+  await mock.waitForIdle('g');
+  mock.loseMessages('t', { fromOffset: 10 });
+  await until(() => member.seen.length >= 20);
+  expect(member.bodies()).toEqual([...bodies(0, 15), ...bodies(5, 10)]);
 });

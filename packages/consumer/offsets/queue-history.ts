@@ -144,7 +144,12 @@ export class QueueHistory {
     const covered = { doubts: this.#doubts, master: this.#master(), routed: this.#isRouted() };
     // A check that fails leaves the doubt, even if the route changes back.
     this.#cleared = undefined;
-    await (this.#loaded ? this.#checkAfterFailure() : this.#checkStored(run));
+    const seen = new Set([this.#checked, this.#newest]);
+    if (!this.#loaded) await this.#checkStored(run);
+    for (const landmark of seen) {
+      // A rewind leaves no landmark to check.
+      if (landmark && (this.#checked ?? this.#newest)) await this.#rewindIfGone(landmark);
+    }
     if (this.#pastEnd) await this.#returnFromPastEnd();
     this.#cleared = covered;
   }
@@ -163,12 +168,6 @@ export class QueueHistory {
     }
     if (!this.#rewound) this.#checked = landmark;
     this.#loaded = true;
-  }
-
-  async #checkAfterFailure(): Promise<void> {
-    for (const landmark of new Set([this.#checked, this.#newest])) {
-      if (landmark && (await this.#rewindIfGone(landmark))) return;
-    }
   }
 
   /** Replaces the landmark. The new one is taken before the old one is checked, so both belong to the same queue. */
