@@ -48,7 +48,7 @@ export interface ClientOptions {
   readonly tls?: boolean | TlsOptions | undefined;
   /** Sees every request and reply. */
   readonly rpcHook?: RPCHook | undefined;
-  /** How long to wait for a server's answer, long polls apart. */
+  /** How long to wait for a server's answer. Long polls, lite pulls and bytes on a slow link get more time. */
   readonly requestTimeoutMs?: number | undefined;
   /** Marks the client id and each request as a stream client's, as Java does. On by default for lite pull. */
   readonly enableStreamRequestType?: boolean | undefined;

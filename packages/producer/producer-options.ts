@@ -9,7 +9,7 @@ import { type TraceOptions, traceRules } from './trace/trace-options';
 export interface ProducerOptions extends ClientOptions, TraceOptions {
   /** Names the sender in the broker's statistics and in traces. */
   readonly producerGroup: string;
-  /** How long each attempt waits for the broker's answer. */
+  /** How long each attempt waits for the broker's answer. A large message also gets time for its upload. */
   readonly sendMsgTimeoutMs?: number | undefined;
   /** Further attempts after a failure that may pass. One after a timeout can store the message twice, with one `msgId`. */
   readonly retryTimesWhenSendFailed?: number | undefined;
