@@ -53,14 +53,24 @@ export class GroupApi {
   }
 
   /** Takes or renews locks, and gives the queues that were granted. */
-  async lock(brokerName: string, owner: LockOwner, queues: readonly MessageQueue[]): Promise<MessageQueue[]> {
-    const reply = await this.#caller.call(brokerName, Requests.lock, {}, this.#lockOptions(owner, queues));
+  async lock(
+    brokerName: string,
+    owner: LockOwner,
+    queues: readonly MessageQueue[],
+    address?: string,
+  ): Promise<MessageQueue[]> {
+    const reply = await this.#caller.call(
+      brokerName,
+      Requests.lock,
+      {},
+      { ...this.#lockOptions(owner, queues), address },
+    );
     return readLockReply(reply.body).lockOKMQSet.map((queue) => this.#namespace.unwrapQueue(queue));
   }
 
   /** Releases those of the locks that `owner` holds. */
-  async unlock(brokerName: string, owner: LockOwner, queues: readonly MessageQueue[]): Promise<void> {
-    await this.#caller.call(brokerName, Requests.unlock, {}, this.#lockOptions(owner, queues));
+  async unlock(brokerName: string, owner: LockOwner, queues: readonly MessageQueue[], address?: string): Promise<void> {
+    await this.#caller.call(brokerName, Requests.unlock, {}, { ...this.#lockOptions(owner, queues), address });
   }
 
   /** Without `topic`: every queue of each topic on which the group has a stored offset. */

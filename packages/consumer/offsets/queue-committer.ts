@@ -133,14 +133,18 @@ export class QueueCommitter {
   }
 
   /**
-   * For a queue that another member has taken: stores `offset` if nobody has stored one since we did. Members whose
-   * listeners block the event loop could otherwise take one message from each other for ever. It never rejects.
+   * For a queue whose lock has been refused: stores `offset` unless somebody has stored another since we did. A new
+   * master would otherwise keep its old copy, and members whose listeners block the event loop could take one message
+   * from each other for ever. It never rejects.
    */
   async commitIfUnmoved(offset: number | undefined): Promise<void> {
     const { queue, store } = this.#options;
-    if (!this.#onBroker || offset === undefined || offset <= (this.#stored ?? Infinity)) return;
+    const master = this.#options.master();
+    if (!this.#onBroker || offset === undefined || master === undefined) return;
     try {
-      if ((await store.read(queue)) === this.#stored) await store.write([{ queue, offset }]);
+      const found = (await store.read(queue)) ?? 0;
+      const isUnmoved = found <= (this.#stored ?? -1) && authorOf(this.#evidence(found, master)) === 'nobody';
+      if (isUnmoved && found < offset) await store.write([{ queue, offset }]);
     } catch {
       // The messages are delivered again, which LOCK_LOST has said.
     }

@@ -4,12 +4,11 @@ import type { MessageQueue } from '../../protocol/message-queue';
 import { now } from '../../remoting/time';
 import type { MemberLocks } from './member-locks';
 import type { Term } from './presence';
+import { LOCK_LIFE_MS } from './timings';
 
 /** How often to look while a member's time to come back is running out, and otherwise. */
 const SOON_MS = 200;
 const LATER_MS = 2000;
-/** A broker keeps a lock for this long. */
-const LOCK_LIFE_MS = 60_000;
 
 export interface AbandonedLocksOptions {
   readonly clientId: string;

@@ -1,11 +1,13 @@
 import type { LockOwner } from '../../client/group-api';
-import { nameOfSeat, presenceOf } from '../../protocol/member-lock-ids';
+import type { Session } from '../../client/heartbeats';
+import { nameOfSeat } from '../../protocol/member-lock-ids';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { retryTopicOf } from '../../protocol/names';
 import { now, sleep } from '../../remoting/time';
 import type { ConsumerParts } from '../consumer-parts';
 import { AbandonedLocks } from './abandoned-locks';
 import { MemberLocks } from './member-locks';
+import { PeerArrival } from './peer-arrival';
 import { PeerQueues } from './peer-queues';
 import { PeerWatch } from './peer-watch';
 import { Presence, type Term } from './presence';
@@ -16,28 +18,29 @@ import { HOLDERS_FIRST_MS, lockTimes } from './timings';
 const USUAL_HANDOVER_MS = 200;
 const LEAVE_POLL_MS = 20;
 
-type Parts = Pick<ConsumerParts, 'instance' | 'heartbeats' | 'config' | 'traits' | 'health'>;
+type Parts = Pick<ConsumerParts, 'instance' | 'heartbeats' | 'config' | 'traits' | 'health' | 'closing'>;
 
 /** How this member shares one broker with its peers: its presence, its queue locks, and which peers are gone. */
 export class BrokerPeers {
   readonly queueLocks: QueueLocks;
   readonly #parts: Parts;
   readonly #brokerName: string;
-  readonly #memberLocks: MemberLocks;
   readonly #presence: Presence;
+  readonly #arrival: PeerArrival;
   readonly #watch: PeerWatch;
   readonly #peerQueues: PeerQueues;
   /** Undefined if locks are left to expire. */
   readonly #abandoned: AbandonedLocks | undefined;
-  #ring: readonly string[] = [];
-  #firstLocksFrom: Promise<number> | undefined;
+  /** Undefined until the members are known. */
+  #ring: readonly string[] | undefined;
 
   /** @param onAbsentChange called when `absent` has changed */
   constructor(parts: Parts, brokerName: string, onAbsentChange: () => void) {
     const { instance, heartbeats, config, traits, health } = parts;
     const { clientId, groups } = instance;
     const { renewMs, releaseAfterMs } = lockTimes(traits.orderly, traits.orderlyLeaseMs);
-    const locks = (this.#memberLocks = new MemberLocks(groups, brokerName, config.consumerGroup));
+    const locks = new MemberLocks(groups, brokerName, config.consumerGroup);
+    const sessions = (): Session[] => heartbeats.sessions(brokerName);
     this.#parts = parts;
     this.#brokerName = brokerName;
     this.#presence = new Presence({
@@ -54,7 +57,15 @@ export class BrokerPeers {
       renewMs,
       presence: this.#presence,
       ownerIn: ({ seat }) => this.#owner(seat === undefined ? clientId : nameOfSeat(seat)),
-      newLocksFrom: (term) => this.#newLocksFrom(term),
+      sessions,
+      mayTakeNewLocks: (term) => this.#isSettled(term),
+    });
+    this.#arrival = new PeerArrival({
+      locks,
+      sessions,
+      ring: () => this.#ring ?? [],
+      isCurrent: (term) => this.#presence.term(now()) === term && !parts.closing.aborted,
+      onSettled: () => void this.queueLocks.sync(),
     });
     this.#peerQueues = new PeerQueues(instance.queues, config.consumerGroup);
     this.#watch = new PeerWatch({
@@ -107,8 +118,7 @@ export class BrokerPeers {
     this.#presence.tick(at);
     this.queueLocks.tick(at);
     const term = this.#presence.term(at);
-    // Peers need as long as this member did to find a master again.
-    if (!term || isLeaving || (term.followsBreak && at < term.since + HOLDERS_FIRST_MS)) return;
+    if (!term || isLeaving || !this.#isSettled(term)) return;
     this.#watch.tick(at, term);
     this.#peerQueues.tick(at);
     this.#abandoned?.tick(at, term, () => this.queueLocks.refusedSince(now() - USUAL_HANDOVER_MS));
@@ -121,8 +131,7 @@ export class BrokerPeers {
     const patienceMs = (): number => (heartbeats.session(this.#brokerName) ? 2 * timeoutMs : HOLDERS_FIRST_MS);
     if (heartbeats.session(this.#brokerName)) await this.queueLocks.sync();
     while (this.queueLocks.isReleasing && now() - startedAt < patienceMs()) await sleep(LEAVE_POLL_MS);
-    // Peers challenge a presence lock that is left behind.
-    await this.#presence.end().catch(() => undefined);
+    await this.#presence.end();
   }
 
   /**
@@ -138,14 +147,7 @@ export class BrokerPeers {
     };
   }
 
-  #newLocksFrom(term: Term): Promise<number> | number {
-    if (term.followsBreak) return term.since + HOLDERS_FIRST_MS;
-    if (this.#ring.length === 0) return 0;
-    // A new member cannot know that the master has just changed, but it sees that a peer has not arrived there yet.
-    // That peer has already been told of this member, which makes it look for the master.
-    return (this.#firstLocksFrom ??= this.#memberLocks.held(this.#ring.map(presenceOf)).then(
-      ({ length }) => (length < this.#ring.length ? now() + HOLDERS_FIRST_MS / 2 : 0),
-      () => 0,
-    ));
+  #isSettled(term: Term): boolean {
+    return this.#ring !== undefined && this.#arrival.isSettled(term);
   }
 }

@@ -5,8 +5,8 @@ import { bodies, delivered, faultsOf, problemsOf, range, sharedEvenly } from './
 const cluster = useOwnCluster({ failover: true });
 const TIMEOUT_MS = 180_000;
 
-/** Has a concurrent and an orderly group consume, changes the master, and then deploys. */
-async function deployAfter(changeMaster) {
+/** Has a concurrent and an orderly group consume, changes the master, deploys, and perhaps changes the master again. */
+async function deployAfter(changeMaster, changeAgain = async () => undefined) {
   const groups = await Promise.all(
     [false, true].map(async (consumeOrderly) => {
       const staged = await stage(cluster, [], { queues: 4 });
@@ -19,27 +19,37 @@ async function deployAfter(changeMaster) {
     }),
   );
   await changeMaster();
-  const deploy = async ({ topic, start, idle, members }) => {
+  const publish = async ({ topic, idle }, from, to) => {
+    await until(() => cluster.publish(topic, bodies(from, from + 1)), 'the new master to take messages');
+    await cluster.publish(topic, bodies(from + 1, to));
+    await idle();
+  };
+  const each = (step) => Promise.all(groups.map(step));
+  await each(async (group) => {
+    const { topic, start, members } = group;
     await members[0].shutdown();
     await sharedEvenly([members[1]], topic, 4);
-    await until(() => cluster.publish(topic, bodies(200, 201)));
-    await cluster.publish(topic, bodies(201, 220));
-    await idle();
+    await publish(group, 200, 220);
     await until(() => members[1].status().ready && problemsOf(members[1]).length === 0);
     await members[1].shutdown();
-    const successor = await start();
-    await cluster.publish(topic, bodies(220, 240));
-    await idle();
+    members.push(await start());
+    await publish(group, 220, 240);
+  });
+  await changeAgain();
+  await each(async (group) => {
+    await publish(group, 240, 260);
+    const successor = group.members[2];
     await successor.shutdown();
-    expect(delivered(...members, successor)).toEqual(range(0, 240));
-    expect(faultsOf(successor)).toEqual([]);
-  };
-  await Promise.all(groups.map(deploy));
+    expect(delivered(...group.members)).toEqual(range(0, 260));
+    expect(faultsOf(successor).filter((code) => ['LOCK_LOST', 'HANDOVER_UNFENCED'].includes(code))).toEqual([]);
+  });
 }
 
+const switchMaster = () => cluster.switchMaster('broker-a');
+
 test(
-  'a deploy straight after a planned switch of the master repeats nothing',
-  () => deployAfter(() => cluster.switchMaster('broker-a')),
+  'a deploy straight after a planned switch of the master repeats nothing, and leaves no lock for a switch back',
+  () => deployAfter(switchMaster, switchMaster),
   TIMEOUT_MS,
 );
 

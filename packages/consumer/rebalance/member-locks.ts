@@ -26,17 +26,17 @@ export class MemberLocks {
     this.#retryTopic = retryTopicOf(consumerGroup);
   }
 
-  /** Takes or renews locks under `name`, and gives those that were refused. */
-  async lock(name: string, ids: readonly number[]): Promise<number[]> {
+  /** Takes or renews locks under `name`, and gives those that were refused. `address` is the master's by default. */
+  async lock(name: string, ids: readonly number[], address?: string): Promise<number[]> {
     const owner = { consumerGroup: this.#retryTopic, clientId: name };
-    const granted = await this.#groups.lock(this.#brokerName, owner, this.#toQueues(ids));
+    const granted = await this.#groups.lock(this.#brokerName, owner, this.#toQueues(ids), address);
     const grantedIds = new Set(granted.map(({ queueId }) => queueId));
     return ids.filter((id) => !grantedIds.has(id));
   }
 
-  unlock(name: string, ids: readonly number[]): Promise<void> {
+  unlock(name: string, ids: readonly number[], address?: string): Promise<void> {
     const owner = { consumerGroup: this.#retryTopic, clientId: name };
-    return this.#groups.unlock(this.#brokerName, owner, this.#toQueues(ids));
+    return this.#groups.unlock(this.#brokerName, owner, this.#toQueues(ids), address);
   }
 
   /** As `lock`, but it also takes those that a probe holds. */
@@ -48,8 +48,8 @@ export class MemberLocks {
   }
 
   /** Those of the locks that some member holds. */
-  held(ids: readonly number[]): Promise<number[]> {
-    return this.lock(PROBE, ids);
+  held(ids: readonly number[], address?: string): Promise<number[]> {
+    return this.lock(PROBE, ids, address);
   }
 
   #toQueues(ids: readonly number[]): MessageQueue[] {

@@ -397,6 +397,8 @@ export class OwnedQueue {
     void this.#committer.commitIfUnmoved(this.#target());
     this.#abortRun();
     if (this.#run) reader.lost(this.queue);
+    // A master that was demoted may still hold the lock in our name.
+    this.#options.locks?.release(this.queue);
     this.#end();
     void this.release();
     health.fault(this.queue.topic, new RocketMQError('LOCK_LOST', message, { retriable: true }));

@@ -34,6 +34,8 @@ export class Presence {
   readonly #options: PresenceOptions;
   readonly #backoff = new Backoff(100, 1000);
   readonly #renewals = new Set<Promise<void>>();
+  /** Every address at which the presence lock has been taken. A master that is demoted keeps its locks. */
+  readonly #masters = new Set<string>();
   #term: Term | undefined;
   #lastTerm: Term | undefined;
   #beginning: Promise<Term> | undefined;
@@ -80,15 +82,17 @@ export class Presence {
   async end(): Promise<void> {
     const { locks, clientId, heartbeats, brokerName } = this.#options;
     this.#ended = true;
-    if (!heartbeats.session(brokerName)) return;
-    await Promise.allSettled([this.#beginning, ...this.#renewals]);
-    if (heartbeats.session(brokerName)) await locks.unlock(clientId, [presenceOf(clientId)]);
+    if (heartbeats.session(brokerName)) await Promise.allSettled([this.#beginning, ...this.#renewals]);
+    const sessions = heartbeats.sessions(brokerName).filter(({ address }) => this.#masters.has(address));
+    // Peers challenge a presence lock that is left behind.
+    await Promise.allSettled(sessions.map(({ address }) => locks.unlock(clientId, [presenceOf(clientId)], address)));
   }
 
   async #begin(): Promise<Term> {
     const { heartbeats, brokerName, onTerm } = this.#options;
     const session = heartbeats.session(brokerName);
     if (!session || this.#ended) throw heartbeats.notConnected(brokerName);
+    this.#masters.add(session.address);
     let seat: number | undefined;
     try {
       seat = await this.#takeLocks();

@@ -27,7 +27,7 @@ export interface LeaseOptions {
   readonly onSecured: () => void;
   /** The first request has not brought the lock. */
   readonly onDelayed: () => void;
-  /** Another member has the lock that we held. */
+  /** Another member has the lock of a queue that we were reading. */
   readonly onLost: () => void;
 }
 
@@ -79,9 +79,8 @@ export class QueueLease implements LockHolder {
   refused(): void {
     const { queue, health, strict, patienceMs, isAlone, onLost, onDelayed } = this.#options;
     this.#failingSince = undefined;
-    if (this.#state.kind === 'unfenced' && this.#state.untilMasterIsBack) this.#state = { kind: 'wanted' };
     const state = this.#state;
-    if (state.kind === 'held') onLost();
+    if (state.kind === 'held' || (state.kind === 'unfenced' && state.untilMasterIsBack)) onLost();
     if (state.kind !== 'wanted') return;
     const at = now();
     const waitedMs = at - (state.refusedAt ??= at);

@@ -1,9 +1,10 @@
 import type { GroupApi, LockOwner } from '../../client/group-api';
+import type { Session } from '../../client/heartbeats';
 import { SerialTask } from '../../client/serial-task';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { Backoff, now } from '../../remoting/time';
 import { isDenied, type Presence, type Term } from './presence';
-import { RENEW_MS } from './timings';
+import { LOCK_LIFE_MS, RENEW_MS } from './timings';
 
 /** A request that got no answer may still be carried out this much later, by a broker that was stalled. */
 const LATE_REQUEST_MS = 2000;
@@ -24,12 +25,16 @@ interface WantedLock {
   /** The term of the last request. In another term it is due at once. */
   askedIn: Term | undefined;
   everGranted: boolean;
+  /** The masters that have been asked for it. One that is demoted keeps its locks, and may be promoted again. */
+  readonly masters: Set<string>;
   /** Since when the broker has been refusing it. */
   refusedAt: number | undefined;
 }
 
 interface UnwantedLock {
   readonly queue: MessageQueue;
+  readonly address: string;
+  readonly expiresAt: number;
   dueAt: number;
   acknowledged: boolean;
 }
@@ -41,8 +46,9 @@ export interface QueueLocksOptions {
   readonly renewMs: number;
   /** The names under which this member locks during a term. */
   readonly ownerIn: (term: Term) => LockOwner;
-  /** By `now()`: from when this member may ask for locks that it did not hold before this term. */
-  readonly newLocksFrom: (term: Term) => Promise<number> | number;
+  readonly sessions: () => readonly Session[];
+  /** Whether this member may ask for locks that it did not hold before this term. */
+  readonly mayTakeNewLocks: (term: Term) => boolean;
 }
 
 /**
@@ -52,10 +58,13 @@ export interface QueueLocksOptions {
 export class QueueLocks {
   readonly #options: QueueLocksOptions;
   readonly #wanted = new Map<string, WantedLock>();
+  /** By address and queue key. */
   readonly #unwanted = new Map<string, UnwantedLock>();
+  readonly #everyMaster = new Set<string>();
   readonly #task = new SerialTask(() => this.#exchange());
   readonly #backoff = new Backoff(50, 500);
-  #name: string | undefined;
+  #owner: LockOwner | undefined;
+  #lastMaster: string | undefined;
   /** When a lock request last went unanswered, and then when the broker next answered one. */
   #unansweredAt = -Infinity;
 
@@ -63,9 +72,10 @@ export class QueueLocks {
     this.#options = options;
   }
 
-  /** Whether a release has yet to reach the broker. */
+  /** Whether a release has yet to reach the master, or a former master that is connected. */
   get isReleasing(): boolean {
-    return [...this.#unwanted.values()].some(({ acknowledged }) => !acknowledged);
+    const isLast = (lock: UnwantedLock): boolean => lock.address === this.#lastMaster || this.#canReach(lock);
+    return [...this.#unwanted.values()].some((lock) => !lock.acknowledged && isLast(lock));
   }
 
   term(at: number): Term | undefined {
@@ -79,9 +89,10 @@ export class QueueLocks {
 
   /** Asks for a lock until it is granted, and renews it from then on. */
   want(queue: MessageQueue, holder: LockHolder): void {
+    const key = queueKey(queue);
     const state = { dueAt: 0, askedIn: undefined, everGranted: false, refusedAt: undefined };
-    this.#unwanted.delete(queueKey(queue));
-    this.#wanted.set(queueKey(queue), { queue, holder, backoff: new Backoff(50, 300), ...state });
+    const masters = new Set([...this.#everyMaster].filter((address) => this.#unwanted.delete(`${address} ${key}`)));
+    this.#wanted.set(key, { queue, holder, backoff: new Backoff(50, 300), masters, ...state });
     void this.#task.run();
   }
 
@@ -92,8 +103,11 @@ export class QueueLocks {
 
   /** Releases a lock. It is sent again until the broker has acknowledged it. */
   release(queue: MessageQueue): void {
+    const expiresAt = now() + LOCK_LIFE_MS;
+    for (const address of this.#wanted.get(queueKey(queue))?.masters ?? []) {
+      this.#unwanted.set(`${address} ${queueKey(queue)}`, { queue, address, expiresAt, dueAt: 0, acknowledged: false });
+    }
     this.forget(queue);
-    this.#unwanted.set(queueKey(queue), { queue, dueAt: 0, acknowledged: false });
     void this.#task.run();
   }
 
@@ -105,27 +119,29 @@ export class QueueLocks {
   tick(at: number): void {
     const term = this.term(at);
     for (const lock of this.#wanted.values()) if (isDue(lock, at, term)) return void this.#task.run();
-    for (const lock of this.#unwanted.values()) if (lock.dueAt <= at && term) return void this.#task.run();
+    for (const [key, lock] of this.#unwanted) {
+      if (lock.expiresAt <= at) this.#unwanted.delete(key);
+      else if (lock.dueAt <= at && term && this.#canReach(lock)) return void this.#task.run();
+    }
   }
 
   async #exchange(): Promise<void> {
-    const { presence, ownerIn, newLocksFrom } = this.#options;
+    const { presence, ownerIn, mayTakeNewLocks, sessions } = this.#options;
     let term: Term;
-    let openAt: number;
     try {
       term = await presence.requireTerm();
-      openAt = await newLocksFrom(term);
     } catch (error) {
       for (const lock of this.#due(undefined)) this.#failed(lock, error);
       return;
     }
     const owner = ownerIn(term);
     // Another member has our former seat, so locks under that name are now its own.
-    if (owner.clientId !== (this.#name ??= owner.clientId)) this.#unwanted.clear();
-    this.#name = owner.clientId;
-    for (const lock of this.#due(term)) if (!lock.everGranted && now() < openAt) postpone(lock, term, openAt);
+    if (owner.clientId !== this.#owner?.clientId) this.#unwanted.clear();
+    this.#owner = owner;
+    this.#everyMaster.add((this.#lastMaster = term.session.address));
+    const due = this.#due(term).filter((lock) => lock.everGranted || mayTakeNewLocks(term));
     // They are about different queues, and a lost unlock must not hold up a renewal.
-    await Promise.all([this.#unlock(owner), this.#lock(owner, term)]);
+    await Promise.all([this.#lock(owner, term, due), ...sessions().map(({ address }) => this.#unlock(owner, address))]);
   }
 
   #due(term: Term | undefined): WantedLock[] {
@@ -133,13 +149,17 @@ export class QueueLocks {
     return [...this.#wanted.values()].filter((lock) => isDue(lock, at, term));
   }
 
-  async #unlock(owner: LockOwner): Promise<void> {
+  #canReach(lock: UnwantedLock): boolean {
+    return this.#options.sessions().some(({ address }) => address === lock.address);
+  }
+
+  async #unlock(owner: LockOwner, address: string): Promise<void> {
     const { groups, brokerName } = this.#options;
     const sentAt = now();
-    const due = [...this.#unwanted.values()].filter(({ dueAt }) => dueAt <= sentAt);
+    const due = [...this.#unwanted.values()].filter((lock) => lock.address === address && lock.dueAt <= sentAt);
     if (due.length === 0) return;
     try {
-      await groups.unlock(brokerName, owner, due.map(queueOf));
+      await groups.unlock(brokerName, owner, due.map(queueOf), address);
       this.#backoff.reset();
       this.#unansweredAt = Math.min(this.#unansweredAt, now());
       for (const lock of due) Object.assign(lock, { acknowledged: true, dueAt: this.#unansweredAt + LATE_REQUEST_MS });
@@ -147,20 +167,20 @@ export class QueueLocks {
       const dueAt = isDenied(error) ? -Infinity : now() + this.#backoff.next();
       for (const lock of due) lock.dueAt = dueAt;
     }
-    for (const [key, lock] of this.#unwanted)
-      if (lock.dueAt <= sentAt && due.includes(lock)) this.#unwanted.delete(key);
+    const done = new Set(due.filter(({ dueAt }) => dueAt <= sentAt));
+    for (const [key, lock] of this.#unwanted) if (done.has(lock)) this.#unwanted.delete(key);
   }
 
-  async #lock(owner: LockOwner, term: Term): Promise<void> {
+  async #lock(owner: LockOwner, term: Term, due: readonly WantedLock[]): Promise<void> {
     const { groups, brokerName, renewMs } = this.#options;
     const askedAt = now();
-    const due = this.#due(term);
+    const { address } = term.session;
     if (due.length === 0) return;
-    for (const lock of due) postpone(lock, term, Infinity);
+    for (const lock of due) Object.assign(lock, { askedIn: term, dueAt: Infinity }).masters.add(address);
     const stillWanted = (): WantedLock[] => due.filter((lock) => this.#wanted.get(queueKey(lock.queue)) === lock);
     let granted: Set<string>;
     try {
-      granted = new Set((await groups.lock(brokerName, owner, due.map(queueOf))).map(queueKey));
+      granted = new Set((await groups.lock(brokerName, owner, due.map(queueOf), address)).map(queueKey));
     } catch (error) {
       this.#unansweredAt = Infinity;
       for (const lock of stillWanted()) this.#failed(lock, error);
@@ -187,11 +207,6 @@ export class QueueLocks {
 
 function isDue(lock: WantedLock, at: number, term: Term | undefined): boolean {
   return lock.dueAt <= at || (term !== undefined && lock.askedIn !== term);
-}
-
-function postpone(lock: WantedLock, term: Term, dueAt: number): void {
-  lock.askedIn = term;
-  lock.dueAt = dueAt;
 }
 
 function queueOf({ queue }: { queue: MessageQueue }): MessageQueue {

@@ -15,9 +15,8 @@ import { OwnedQueue } from './owned-queue';
 import { RouteWatch } from './route-watch';
 import { SelectorCheck } from './selector-check';
 import { type Share, shareOf } from './share';
+import { ROUTE_INTERVAL_MS } from './timings';
 
-/** Routes and members are looked at this often, since notices may be lost and new queues are not announced. */
-const INTERVAL_MS = 4000;
 const AWAITED_ROUTE_INTERVAL_MS = 500;
 const RETRY_MS = 1000;
 /** How long a shutdown waits for the name servers, which may be down. */
@@ -127,7 +126,7 @@ export class RebalanceImpl {
     if (!this.started) return;
 
     // Routes are followed during a shutdown too, since the last commit has to reach the present master.
-    if (at - this.#refreshedAt >= INTERVAL_MS && this.#refreshing === 0) void this.#update();
+    if (at - this.#refreshedAt >= ROUTE_INTERVAL_MS && this.#refreshing === 0) void this.#update();
     else if (at >= this.#roundDueAt) void this.#rebalanceQuietly();
     if (at - this.#peekedAt >= AWAITED_ROUTE_INTERVAL_MS && this.#refreshing === 0) {
       this.#peekedAt = at;

@@ -152,13 +152,17 @@ describe('a member that vanishes', () => {
     expect(delivered(peer)).toEqual([0, 1]);
     expect(faultsOf(peer)).toEqual([]);
 
-    const asked = latch();
+    const [asked, letGo] = [latch(), latch()];
     faults.intercept(naming(RequestCode.LOCK_BATCH_MQ, topic), async ({ forward }) => {
-      if (when === 'after') await until(() => peer.status().queues.filter((mq) => mq.topic === topic).length === 1);
+      if (when === 'after') await letGo.opened;
       await forward();
       asked.open();
     });
-    peerFaults.intercept(naming(RequestCode.UNLOCK_BATCH_MQ, topic), () => when === 'before' && asked.opened);
+    peerFaults.intercept(naming(RequestCode.UNLOCK_BATCH_MQ, topic), async ({ forward }) => {
+      if (when === 'before') await asked.opened;
+      await forward();
+      letGo.open();
+    });
     await Promise.all(['namesrv', 'broker-a'].map((server) => faults.heal(server)));
     await until(() => signals[0].aborted);
     await sharedEvenly([absent, peer], topic, 2);

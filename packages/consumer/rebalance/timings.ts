@@ -1,15 +1,18 @@
 /**
  * The times of a handover. Each member relies on what the others do within them, so they are changed together:
  *
- *   TRUST_MS < the broker's 60 s           an owner stops before its lock can expire
+ *   TRUST_MS < LOCK_LIFE_MS                an owner stops before its lock can expire
  *   RENEW_MS < TRUST_MS                    and renews before it has to stop
  *   PULSE_MS < ANSWER_MS                   a running member answers a challenge before the answer is looked for
  *   FROZEN_MS < DEAD_AFTER_MS              a member whose locks may have been released knows it before it goes on
  *   HOLDERS_FIRST_MS < SETTLE_MS           after a restart, owners have their locks again before any queue moves
+ *   ROUTE_INTERVAL_MS < NEW_MASTER_MS      every running member finds a new master before it is taken for absent
  *   ABSENCE_GRACE_MS < ALONE_MS            a dead member's locks are released before a lone member goes on without them
  */
 
-/** How long a lock is trusted after it was asked for: half of the broker's 60 s, as in Java. */
+/** A broker keeps a lock for this long. */
+export const LOCK_LIFE_MS = 60_000;
+/** How long a lock is trusted after it was asked for: half of its life, as in Java. */
 export const TRUST_MS = 30_000;
 export const RENEW_MS = 20_000;
 
@@ -26,6 +29,10 @@ export const CONFIRM_WAIT_MS = 2000;
 
 /** A restarted or new master has no locks. Their holders get this long to take them again and store their offsets. */
 export const HOLDERS_FIRST_MS = 1000;
+/** How long they get on a new master: one that is demoted may go on serving them until they next look at the route. */
+export const NEW_MASTER_MS = 5000;
+/** Routes and members are looked at this often, since notices may be lost and new queues are not announced. */
+export const ROUTE_INTERVAL_MS = 4000;
 /** After a reconnect the broker may have restarted, and lists only the members that have found it again so far. */
 export const SETTLE_MS = 1500;
 /** How long a member that has lost its connection gets to come back before its locks are released. */
