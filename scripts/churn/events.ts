@@ -44,6 +44,8 @@ function onlyFor(
   };
 }
 
+const isConcurrent = ({ mode }: Pick<Service, 'mode'>): boolean => mode === 'concurrent';
+
 const deployAll = (stage: Stage): Promise<void> => stage.byClient((service) => service.deploy(PROCESSES));
 
 function deployAfter(trouble: string): ChurnEvent {
@@ -110,10 +112,9 @@ export function churnEvents(short: boolean): ChurnEvent[] {
     {
       name: 'freeze',
       title: `Member frozen for ${FREEZE_MS / 1000} s`,
-      ...onlyFor(
-        ({ mode }) => mode === 'concurrent',
-        (service) => service.freeze(FREEZE_MS),
-      ),
+      // No process starts in this event, so both clients can go through it at once.
+      run: (stage) => Promise.all(stage.services.filter(isConcurrent).map((service) => service.freeze(FREEZE_MS))),
+      shows: isConcurrent,
       holdMs: BRIEF,
       pauseGoalMs: () => 15_000,
       slow: true,
