@@ -31,7 +31,7 @@ import {
   }, 180_000);
   afterAll(() => Promise.all([admin?.shutdown(), producer?.shutdown(), cluster?.stop()]));
 
-  // These two wait side by side: a proxy remembers for 20 s that a topic, or a retry topic, was missing.
+  // These wait side by side: a proxy remembers for 20 s that a topic, or a retry topic, was missing.
   test.concurrent('every consumer and the producer work, on both brokers, by way of the proxy alone', async () => {
     const addresses = new Set();
     const consumer = { ...proxied, rpcHook: { doBeforeRequest: (address) => void addresses.add(address) } };
@@ -47,6 +47,17 @@ import {
     await using sender = await startProducer(direct);
     await sender.send({ topic: 'later', body: 'at last' });
     await until(() => consumer.seen.length > 0, stateOf(consumer), 60_000);
+  });
+
+  test.concurrent('a topic that is created while its group is down is read from its beginning', async () => {
+    const options = { ...proxied, consumerGroup: 'early', consumeFromWhere: 'CONSUME_FROM_MAX_OFFSET' };
+    await (await started(pushConsumer(options, 'meanwhile'))).shutdown();
+    await admin.createTopic('meanwhile', { queues: 1 });
+    await using sender = await startProducer(direct);
+    await sender.send({ topic: 'meanwhile', body: 'first' });
+    await using consumer = pushConsumer(options, 'meanwhile');
+    await until(() => consumer.fetchSubscribeMessageQueues('meanwhile'), 'the proxy to find the topic', 60_000);
+    expect(bodiesOf(await received(await started(consumer), 1))).toEqual(['first']);
   });
 
   test.concurrent('a 3.9 MB message goes up and down an 8 Mbit/s link once', async () => {
