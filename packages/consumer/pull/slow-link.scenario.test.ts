@@ -32,7 +32,9 @@ test.concurrent.each([
   ['a backlog', true],
   ['a burst that wakes every long poll', false],
 ])('%s on many orderly queues is downloaded once, and commits do not wait for it', async (_, isBacklog) => {
-  const { topic, start, idle, committed } = await stage(cluster, [], { queues: 8 });
+  // On 4.9, a landmark at offset 0 is checked by pulling its message again. So each queue starts behind a small one.
+  const { topic, group, start, idle, committed } = await stage(cluster, bodies(8, 1), { queues: 8 });
+  for (const queue of await cluster.queues(topic)) await cluster.commit(group, queue, 1);
   const publish = () => cluster.publish(topic, bodies(16, MB / 2));
   if (isBacklog) await publish();
   await using link = await slowLink(MB);
@@ -41,7 +43,7 @@ test.concurrent.each([
   await using consumer = await start(undefined, { ...options, requestTimeoutMs: 3000 });
   if (!isBacklog) await until(() => held.requests.length >= 8).then(publish);
 
-  await until(async () => (await committed()).some((offset) => offset > 0));
+  await until(async () => (await committed()).some((offset) => offset > 1));
   expect(consumer.seen.length).toBeLessThan(8);
   await idle();
   expect({ count: consumer.seen.length, faults: consumer.events.fault }).toEqual({ count: 16, faults: [] });
