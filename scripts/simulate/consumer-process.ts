@@ -1,6 +1,7 @@
-import type { DefaultLitePullConsumer, DefaultMQPushConsumer, OffsetStore } from '../../packages';
+import type { DefaultLitePullConsumer, DefaultMQPushConsumer } from '../../packages';
 import { queueKey } from '../../packages/protocol/message-queue';
 import { messageOf } from '../../packages/remoting/errors';
+import { diskStore } from './disk-store';
 import type { Member } from './history';
 import { work } from './listeners';
 import type { Library } from './machine/build';
@@ -98,6 +99,7 @@ export class ConsumerProcess {
       killed: false,
       exitedAt: () => host.endedAt,
       left: [],
+      signs: [],
     };
     let watched: AnyConsumer | undefined;
     const program = createProgram({
@@ -109,9 +111,10 @@ export class ConsumerProcess {
         consumeFromWhere: group.consumeFromWhere,
         drainTimeoutMs: group.drainTimeoutMs,
         maxBufferedBytes: group.maxBufferedBytes,
-        ...(group.broadcast && { messageModel: 'BROADCASTING', offsetStore: this.#diskStore(member) }),
+        ...(group.broadcast && { messageModel: 'BROADCASTING', offsetStore: diskStore(stage, host, member.reader) }),
       },
       work: (messages, signal) => work(stage, host, member, messages, signal),
+      onLeft: (queue) => member.left.push({ queue: queueKey(queue), at: scheduler.now }),
       watch: (consumer) => this.#watch((watched = consumer), member),
     });
     const running = {
@@ -135,29 +138,17 @@ export class ConsumerProcess {
     );
   }
 
-  #watch(consumer: AnyConsumer, { group, left }: Member): void {
+  #watch(consumer: AnyConsumer, { group, left, signs }: Member): void {
     const { scheduler, trace } = this.#stage;
     const { name } = this.host;
-    consumer.on('fault', ({ code }) => trace.tell(name, `${group.name} reports ${code}`, group.name));
+    consumer.on('fault', ({ code }) => {
+ signs.push({ code, at: scheduler.now });
+ trace.tell(name, `${group.name} reports ${code}`, group.name);
+});
     consumer.on('rebalanced', ({ topic, queues, removed }) => {
       left.push(...removed.map((queue) => ({ queue: queueKey(queue), at: scheduler.now })));
       trace.detail(name, `${group.name} has of ${topic}: ${queues.map(queueKey).join(' ') || 'nothing'}`);
     });
-  }
-
-  /** Stands for a file on the place's disk: a write takes a moment, and is there whole or not at all after a kill. */
-  #diskStore({ reader }: Member): OffsetStore {
-    const { disk, history, scheduler } = this.#stage;
-    return {
-      read: (queue) => disk.get(`${reader} ${queueKey(queue)}`),
-      write: async (offsets) => {
-        await this.host.sleep(2);
-        for (const { queue, offset } of offsets) {
-          disk.set(`${reader} ${queueKey(queue)}`, offset);
-          history.commits.push({ reader, queue: queueKey(queue), offset, at: scheduler.now });
-        }
-      },
-    };
   }
 
   #stopConsumer(running: Running): Promise<void> {

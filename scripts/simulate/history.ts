@@ -37,6 +37,8 @@ export interface Member {
   readonly exitedAt: () => number;
   /** When it began to give up a queue, or all of them. */
   readonly left: { readonly queue: string | undefined; readonly at: number }[];
+  /** The faults that it emitted. */
+  readonly signs: { readonly code: string; readonly at: number }[];
 }
 
 /** One message in one listener call or poll. */
@@ -107,6 +109,8 @@ export class History {
   readonly deletions: { readonly topic: string; readonly at: number }[] = [];
   /** When a member took `NARROW_SELECTOR` for a topic, or gave it up. */
   readonly narrowings: { member: Member; topic: string; narrow: boolean; at: number }[] = [];
+  /** The processes whose end a broker has missed. */
+  readonly ghosts = new Set<string>();
   /** The brokers that have had a server down or a new master. */
   readonly disturbedBrokers = new Set<string>();
   /** The queues that can be read at the end. */
@@ -136,6 +140,9 @@ export class History {
     return copy;
   }
 }
+
+/** Begins the key of a message that is put straight into a queue after the faults. */
+export const PROBE = 'probe';
 
 export const TAGS = ['a', 'b', 'c'] as const;
 /** The tag that `NARROW_SELECTOR` leaves out. */

@@ -1,9 +1,10 @@
 import type {
-  Consumer,
   ConsumerOptions,
   DefaultLitePullConsumer,
   DefaultMQPushConsumer,
   MessageExt,
+  MessageListener,
+  MessageQueue,
   PushConsumerOptions,
 } from '../../packages';
 import type { Library } from './machine/build';
@@ -18,6 +19,7 @@ export interface ProgramContext {
   readonly work: (messages: readonly MessageExt[], signal?: AbortSignal) => Promise<void>;
   /** Called with the consumer, before that starts. */
   readonly watch: (consumer: DefaultMQPushConsumer | DefaultLitePullConsumer) => void;
+  readonly onLeft: (queue: MessageQueue) => void;
 }
 
 /** A user's program, written as the manual says. */
@@ -36,7 +38,19 @@ function pushOptions({ orderly, maxReconsumeTimes, orderlyLeaseMs }: Group): Par
   return { consumeOrderly: orderly, maxReconsumeTimes, orderlyLeaseMs };
 }
 
-function push({ library, group, options, work, watch }: ProgramContext): UserProgram {
+/** No event says that a retry queue is being left, but its calls' `stopping` signal does. */
+function watchQueues({ onLeft }: ProgramContext, listener: MessageListener): MessageListener {
+  const watched = new WeakSet<AbortSignal>();
+  return (messages, call) => {
+    const { stopping, messageQueue } = call;
+    if (!watched.has(stopping)) stopping.addEventListener('abort', () => onLeft(messageQueue));
+    watched.add(stopping);
+    return listener(messages, call);
+  };
+}
+
+function push(context: ProgramContext): UserProgram {
+  const { library, group, options, work, watch } = context;
   const consumer = new library.DefaultMQPushConsumer({
     ...options,
     ...pushOptions(group),
@@ -45,20 +59,22 @@ function push({ library, group, options, work, watch }: ProgramContext): UserPro
     consumeTimeoutMs: group.consumeTimeoutMs,
   });
   for (const topic of group.topics) consumer.subscribe(topic);
-  consumer.registerMessageListener((messages, { signal }) => work(messages, signal));
+  consumer.registerMessageListener(watchQueues(context, (messages, { signal }) => work(messages, signal)));
   watch(consumer);
   return { start: () => consumer.start({ waitForCluster: true }), stop: () => consumer.shutdown() };
 }
 
-function container({ library, group, options, work, watch }: ProgramContext): UserProgram {
+function container(context: ProgramContext): UserProgram {
+  const { library, group, options, work, watch } = context;
   const { logger, drainTimeoutMs, ...rest } = options;
   // A container keeps its consumer to itself. This process has its own copy of the class, so it can be watched there.
   const { prototype } = library.DefaultMQPushConsumer;
-  const start = Reflect.get<Consumer, 'start'>(prototype, 'start');
+  const register = Reflect.get(prototype, 'registerMessageListener');
   let stopped = false;
-  prototype.start = function (this: DefaultMQPushConsumer, startOptions) {
-    if (this.consumerGroup === group.name && !stopped) watch(this);
-    return start.call(this, startOptions);
+  prototype.registerMessageListener = function (this: DefaultMQPushConsumer, listener) {
+    const isOurs = this.consumerGroup === group.name && !stopped;
+    if (isOurs) watch(this);
+    register.call(this, isOurs ? watchQueues(context, listener) : listener);
   };
   const running = new library.SimpleMessageListenerContainer({
     source: library.rocketMQSource({ ...rest, ...pushOptions(group), topics: group.topics }),

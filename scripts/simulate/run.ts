@@ -1,3 +1,4 @@
+import type { MessageQueue } from '../../packages';
 import { queueKey } from '../../packages/protocol/message-queue';
 import { deadLetterTopicOf, retryTopicOf } from '../../packages/protocol/names';
 import { judge } from './checks';
@@ -6,14 +7,15 @@ import { recoveredBy } from './checks/pauses';
 import { checkMemory, complaintsAbout } from './checks/status';
 import { Dice } from './dice';
 import { drawFaults } from './faults/draw';
-import type { Action, Fault } from './faults/fault';
-import { drawFinale } from './faults/finale';
-import type { Violation } from './history';
+import type { Fault } from './faults/fault';
+import { drawFinale, type Finale } from './faults/finale';
+import { PROBE, type Violation } from './history';
 import type { Programs } from './machine/build';
+import type { Link } from './machine/network';
 import { produce } from './producer-process';
 import { Stage } from './stage';
 import type { Moment } from './trace';
-import { drawWorld, type Group, type World } from './world';
+import { drawWorld, type Group, sendsBack, type World } from './world';
 
 const WATCH_MS = 1000;
 /** How long a run goes on after the finale's pause, to see that the group stays well. */
@@ -59,7 +61,7 @@ export async function run(programs: Programs, { seed, only, shown = [] }: RunOpt
   return { world, faults, violations, timeline, digest: trace.digest(), simulatedMs, deliveries };
 }
 
-async function play(stage: Stage, faults: readonly Fault[], finale: Action): Promise<void> {
+async function play(stage: Stage, faults: readonly Fault[], finale: Finale): Promise<void> {
   const { world, scheduler, history, trace, fleet } = stage;
   await stage.startCluster();
   for (const topic of Object.keys(world.topics)) {
@@ -83,8 +85,7 @@ async function play(stage: Stage, faults: readonly Fault[], finale: Action): Pro
   await Promise.all(world.groups.map((group) => awaitRecovery(stage, group)));
 
   // A broker still lists a member on a connection whose end it has missed, and peers need time to find that out.
-  const hasGhost = stage.network.links().some(({ client, server }) => client.destroyed && server?.destroyed === false);
-  history.finale = { at: scheduler.now, pauseMs: hasGhost ? Limit.recoveryMs : Limit.deployMs };
+  history.finale = { at: scheduler.now, pauseMs: halfOpen(stage).length > 0 ? Limit.recoveryMs : finale.pauseMs };
   trace.tell('finale', finale.text);
   await finale.run(stage);
   await scheduler.sleep(history.finale.pauseMs + AFTERMATH_MS);
@@ -93,14 +94,24 @@ async function play(stage: Stage, faults: readonly Fault[], finale: Action): Pro
   await close(stage, producing);
 }
 
+const halfOpen = ({ network }: Stage): Link[] =>
+  network.links().filter(({ dead, server }) => dead && server?.destroyed === false);
+
+/** The queues of the topics, and of the retry topics that are read. A group's first start creates its retry topic. */
+function queuesInUse(stage: Stage): MessageQueue[] {
+  const started = stage.history.members.filter(({ group, startedAt }) => sendsBack(group) && startedAt !== Infinity);
+  const topics = new Set([...Object.keys(stage.world.topics), ...started.map(({ group }) => retryTopicOf(group.name))]);
+  return [...topics].flatMap((topic) => stage.queuesOf(topic));
+}
+
 /** Checks memory all along. After the faults it also puts a message in every queue, so that any pause shows. */
 async function watch(stage: Stage): Promise<void> {
-  const { world, scheduler, history } = stage;
+  const { scheduler, history } = stage;
   for (let round = 0; history.closedAt === Infinity; round++) {
     checkMemory(stage);
-    const topics = history.calmAt === Infinity ? [] : Object.keys(world.topics);
-    for (const queue of topics.flatMap((topic) => stage.queuesOf(topic))) {
-      stage.cluster.publish({ ...queue, body: stage.bodyFor(`probe${round}-${queueKey(queue)}`) });
+    for (const { host } of halfOpen(stage)) if (host.ended) history.ghosts.add(host.name);
+    for (const queue of history.calmAt === Infinity ? [] : queuesInUse(stage)) {
+      stage.cluster.publish({ ...queue, body: stage.bodyFor(`${PROBE}-${queueKey(queue)}-${round}`) });
     }
     await scheduler.sleep(WATCH_MS);
   }
@@ -133,7 +144,7 @@ async function close(stage: Stage, producing: Promise<void>): Promise<void> {
     stage.report('leftover', `The shutdown of ${names.join(', ') || 'the producer'} has not resolved.`);
   }
   const topics = Object.keys(world.topics);
-  for (const queue of topics.flatMap((topic) => stage.queuesOf(topic))) history.queues.add(queueKey(queue));
+  for (const queue of queuesInUse(stage)) history.queues.add(queueKey(queue));
   const ownTopics = world.groups.flatMap(({ name }) => [retryTopicOf(name), deadLetterTopicOf(name)]);
   for (const topic of [...topics, ...ownTopics]) stage.noteRecords(topic);
   await stage.cluster.stop();

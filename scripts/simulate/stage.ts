@@ -1,4 +1,4 @@
-import type { ClientOptions, MessageQueue } from '../../packages';
+import type { ClientOptions, MemoryOffsetStore, MessageQueue } from '../../packages';
 import { RequestCode } from '../../packages/protocol/codes';
 import { queueKey } from '../../packages/protocol/message-queue';
 import type { MockCluster } from '../../test-broker';
@@ -25,8 +25,8 @@ export class Stage implements Machinery {
   readonly history = new History();
   readonly fleet = new Fleet(this);
   readonly moods = new Set<Mood>();
-  /** The offsets of broadcast consumers, which outlast their processes. */
-  readonly disk = new Map<string, number>();
+  /** What broadcast consumers have stored, which outlasts their processes. */
+  readonly disks = new Map<string, MemoryOffsetStore>();
   /** The servers, topics and groups that a fault is changing, which no other fault may change meanwhile. */
   readonly busy = new Set<string>();
   readonly trace: Trace;

@@ -1,5 +1,5 @@
-import { deadLetterTopicOf } from '../../../packages/protocol/names';
-import { type Copy, type Delivery, type History, type Member, RARE_TAG, type Trouble } from '../history';
+import { deadLetterTopicOf, retryTopicOf } from '../../../packages/protocol/names';
+import { type Copy, type Delivery, type History, type Member, PROBE, RARE_TAG, type Trouble } from '../history';
 import type { Group } from '../world';
 import { Limit } from './limits';
 
@@ -61,7 +61,7 @@ export class Reading {
       copies.filter(({ topic }) => topic === deadLetterTopicOf(group.name)),
       ({ key }) => key,
     );
-    this.owed = copies.filter((copy) => group.topics.includes(copy.topic) && !this.#mayPass(copy));
+    this.owed = copies.filter((copy) => this.#isOwed(copy));
   }
 
   /** When the message was first finished, or given up on as a dead letter. */
@@ -79,6 +79,21 @@ export class Reading {
   survives({ queue, topic, storedAt }: Copy): boolean {
     const { queues, deletions } = this.history;
     return queues.has(queue) && !deletions.some((deletion) => deletion.topic === topic && deletion.at >= storedAt);
+  }
+
+  /** Whether the record's topic was created again, and a member said so and went back between two times. */
+  wentBack({ topic, storedAt }: Copy, from: number, to: number): boolean {
+    const signs = this.members.flatMap((member) => member.signs.filter(({ at }) => at >= from && at <= to));
+    return (
+      this.history.deletions.some((deletion) => deletion.topic === topic && deletion.at <= storedAt) &&
+      signs.some(({ code }) => code === 'QUEUE_RECREATED' || code === 'QUEUE_TRUNCATED')
+    );
+  }
+
+  #isOwed(copy: Copy): boolean {
+    // Any other record in the retry topic is a message of the group's topics, and is judged as that.
+    if (copy.topic === retryTopicOf(this.group.name)) return copy.key.startsWith(`${PROBE}-${copy.topic}`);
+    return this.group.topics.includes(copy.topic) && !this.#mayPass(copy);
   }
 
   /** Whether the user has asked for the record to be left out. */

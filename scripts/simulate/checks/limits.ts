@@ -12,6 +12,8 @@ export const Limit = {
   takeoverMs: 2000,
   /** The longest pause in a deploy. */
   deployMs: 1000,
+  /** The longest pause in a deploy that loses an unlock. */
+  lostUnlockMs: 5000,
   /** A request's timeout, and then the time to connect, lock and commit again. */
   reconnectMs: 5000,
   /** The round trips of a handover or commit at the largest latency that is drawn. The page's times are on loopback. */

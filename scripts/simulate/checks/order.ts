@@ -21,7 +21,7 @@ export function* checkOrder(reading: Reading): Generator<Violation> {
       const early = reading.byCopy
         .get(copy.id)
         ?.find((it) => it.startedAt < last.at && !before.some((other) => isSameCall(it, other)));
-      if (early) {
+      if (early && !reading.wentBack(copy, early.startedAt, last.at)) {
         const text = `${early.member.name} got ${nameOf(copy)} of ${reader} ahead of ${nameOf(last.copy)}.`;
         yield { check: 'order', at: early.startedAt, group: group.name, text };
       }

@@ -7,10 +7,14 @@ import { Limit } from './limits';
 /** By when, after the faults, a group must be reading every queue. */
 export function recoveredBy(history: History, group: Group): number {
   const members = group.orderly && !group.broadcast ? history.members.filter((it) => it.group === group) : [];
-  const expiryMs = (group.orderlyLeaseMs ?? Limit.lockMs) + Limit.takeoverMs + Limit.roundTripsMs;
+  const freeAt = (member: Member): number => {
+    // A lease counts from when the peers know that the member is gone.
+    const unseenMs = group.orderlyLeaseMs !== undefined && history.ghosts.has(member.name) ? Limit.recoveryMs : 0;
+    return abandonedAt(history, member) + unseenMs + (group.orderlyLeaseMs ?? Limit.lockMs);
+  };
   return Math.max(
     history.calmAt + Limit.recoveryMs,
-    ...members.map((member) => abandonedAt(history, member) + expiryMs),
+    ...members.map((member) => freeAt(member) + Limit.takeoverMs + Limit.roundTripsMs),
   );
 }
 

@@ -37,6 +37,9 @@ const CAUSES: Readonly<Record<string, (repeat: Repeat) => boolean>> = {
         first.startedAt <= Math.max(at + RESET_REACH_MS, ...troublesSince(history.troubles, at, safeAt)),
     ),
 
+  'a topic that was created again': ({ reading, first, again }) =>
+    reading.wentBack(first.copy, first.startedAt, again.startedAt),
+
   'a crash': ({ first: { member }, again, safeAt }) =>
     member.killed && member.endedAt <= Math.min(safeAt, again.startedAt),
 
@@ -176,7 +179,8 @@ export function* checkRepeats(reading: Reading): Generator<Violation> {
 /** A message has no more copies in the retry topic than it had failures, and lost answers to their send-backs. */
 export function* checkRetries(reading: Reading): Generator<Violation> {
   const { history, group, byKey } = reading;
-  const retries = [...history.copies.values()].filter(({ topic }) => topic === retryTopicOf(group.name));
+  const probes = new Set(reading.owed);
+  const retries = [...history.copies.values()].filter((it) => it.topic === retryTopicOf(group.name) && !probes.has(it));
   for (const [key, copies] of groupBy(retries, (copy) => copy.key)) {
     const asked = (byKey.get(key) ?? []).filter((it) => sendsBack(group) && sentBackAt(it) !== Infinity);
     const allowed = asked.length + asked.filter((it) => sendBackMayHaveFailed(reading, it)).length;

@@ -15,7 +15,7 @@ const FAMILIES: readonly (readonly FaultKind[])[] = [
   [servers.restart, servers.crash, servers.stall, servers.switchMaster, servers.nameServers],
   [links.cut, links.cut, links.silence, links.partition, links.oneWay, links.slowLink],
   [links.requests],
-  [operator.resize, operator.reset],
+  [operator.resize, operator.reset, operator.recreate],
 ];
 
 /**

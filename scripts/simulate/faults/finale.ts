@@ -1,9 +1,31 @@
+import { RequestCode, type SeenRequest } from '../../../test-broker';
+import { Limit } from '../checks/limits';
 import type { Dice } from '../dice';
 import type { World } from '../world';
 import type { Action } from './fault';
 
+export interface Finale extends Action {
+  /** The longest that it may hold up a queue. */
+  readonly pauseMs: number;
+}
+
 /** A change of members on a healthy cluster. State that a fault has left wrong often shows only then. */
-export function drawFinale({ places }: World, dice: Dice): Action {
+export function drawFinale(world: World, dice: Dice): Finale {
+  const change = drawChange(world, dice);
+  if (dice.chance(0.85)) return { ...change, pauseMs: Limit.deployMs };
+  return {
+    text: `${change.text}, and the first unlock of a queue is lost`,
+    pauseMs: Limit.lostUnlockMs,
+    run: (stage) => {
+      const isUnlock = ({ code, body }: SeenRequest): boolean =>
+        code === RequestCode.UNLOCK_BATCH_MQ && Object.keys(world.topics).some((topic) => body.includes(`"${topic}"`));
+      stage.cluster.interceptOnce(isUnlock, ({ drop }) => drop());
+      return change.run(stage);
+    },
+  };
+}
+
+function drawChange({ places }: World, dice: Dice): Action {
   const [place, gapMs] = [dice.pick(places), dice.between(-1000, 1000)];
   const kind = dice.pick(places.length > 1 ? ['leave', 'leave', 'deploy', 'roll'] : ['deploy']);
   if (kind === 'deploy') return { text: `deploy ${place.name}`, run: ({ fleet }) => fleet.deploy(place, gapMs) };
