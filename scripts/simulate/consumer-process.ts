@@ -142,9 +142,9 @@ export class ConsumerProcess {
     const { scheduler, trace } = this.#stage;
     const { name } = this.host;
     consumer.on('fault', ({ code }) => {
- signs.push({ code, at: scheduler.now });
- trace.tell(name, `${group.name} reports ${code}`, group.name);
-});
+      signs.push({ code, at: scheduler.now });
+      trace.tell(name, `${group.name} reports ${code}`, group.name);
+    });
     consumer.on('rebalanced', ({ topic, queues, removed }) => {
       left.push(...removed.map((queue) => ({ queue: queueKey(queue), at: scheduler.now })));
       trace.detail(name, `${group.name} has of ${topic}: ${queues.map(queueKey).join(' ') || 'nothing'}`);

@@ -71,14 +71,14 @@ async function main(): Promise<void> {
   // A message id holds the time since the local month began.
   process.env.TZ = 'UTC';
   const programs = buildPrograms(values.client);
-  const digest = createHash('sha1');
+  const digests: string[] = [];
   const totals = { runs: 0, failures: 0, faults: 0, deliveries: 0, simulatedMs: 0 };
   const endsAt = performance.now() + forMs;
   while (totals.runs < limit && performance.now() < endsAt) {
     const seed = first + totals.runs++;
     const outcome = await run(programs, { seed, only, shown });
     const [violation] = outcome.violations;
-    digest.update(outcome.digest);
+    digests.push(outcome.digest);
     totals.faults += outcome.faults.length;
     totals.deliveries += outcome.deliveries;
     totals.simulatedMs += outcome.simulatedMs;
@@ -98,7 +98,7 @@ async function main(): Promise<void> {
   console.log(
     `${runs} runs from seed ${first}, ${failures} failed: ${hours} simulated hours, ${faults} faults, ${deliveries} deliveries`,
   );
-  console.log(`digest ${digest.digest('hex')}`);
+  console.log(`digest ${runs === 1 ? digests.join() : createHash('sha1').update(digests.join('')).digest('hex')}`);
 }
 
 runMain(main);
