@@ -72,6 +72,8 @@ export class Heartbeats {
   /** Heartbeats now to every broker that is not known to be down. It never rejects: a later tick tries again. */
   async send(): Promise<void> {
     const links = this.#wantedLinks().filter((link) => !isOutage(link.error));
+    // A broker that is not in use now hears of the change as soon as it is used again.
+    for (const link of this.#links.values()) if (link.session && link.dueAt < Infinity) link.dueAt = 0;
     await Promise.all(links.map((link) => link.task.run()));
   }
 

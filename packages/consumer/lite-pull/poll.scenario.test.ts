@@ -249,3 +249,17 @@ scenario('a member that stops polling loses its queue after drainTimeoutMs, and 
   expect([revoked, stuck.faults]).toEqual([[[stage.queues, { lost: true }]], ['DRAIN_TIMEOUT']]);
   expect(await stage.committed()).toEqual([0]);
 });
+
+scenario('the broker hears at once of a subscription that follows a time with none', async () => {
+  const stage = await newStage(cluster);
+  await using consumer = await stage.start();
+  const brokerHasTopic = async () => {
+    const ext = { consumerGroup: stage.group };
+    return (await cluster.call('broker-a', RequestCode.GET_CONSUMER_CONNECTION_LIST, ext)).body.includes(stage.topic);
+  };
+  consumer.unsubscribe(stage.topic);
+  await until(async () => consumer.status().queues.length === 0 && !(await brokerHasTopic()));
+  consumer.subscribe(stage.topic);
+  // The next periodic heartbeat is 30 s after the last.
+  await until(brokerHasTopic, 'the new subscription', 20_000);
+});
