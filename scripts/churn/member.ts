@@ -93,19 +93,17 @@ export class Member {
     return member;
   }
 
-  /** How many messages it began since that time. */
-  workSince(from: number): number {
-    return this.#times.filter((at) => at >= from).length;
+  /** How many messages it began in that time. */
+  workBetween(from: number, to = Infinity): number {
+    return this.#times.filter((at) => at >= from && at < to).length;
   }
 
-  /** Stops it with SIGSTOP for that long, and gives the number of calls that it was running. */
-  async freeze(ms: number): Promise<number> {
+  /** Stops it with SIGSTOP for that long, and waits for it to report the calls that it was running. */
+  async freeze(ms: number): Promise<void> {
     this.#process.child.kill('SIGSTOP');
     await sleep(ms);
-    const [reported, thawedAt] = [this.#times.length, Date.now()];
     this.#process.child.kill('SIGCONT');
     await sleep(REPORT_MS);
-    return this.#times.slice(reported).filter((at) => at < thawedAt).length;
   }
 
   /** Throws if it has ended without being told to, or with an error. */

@@ -100,17 +100,18 @@ export class Service {
     await sleep(this.#random(1000));
     const killedAt = Date.now();
     await victim.kill();
-    this.allowedRepeats += victim.workSince(killedAt - CRASH_WINDOW_MS);
+    this.allowedRepeats += victim.workBetween(killedAt - CRASH_WINDOW_MS);
     await sleep(vacantMs);
     await this.#start(seat);
   }
 
-  /** Freezes a member for a while. The calls that it was running may repeat. */
+  /** Freezes a member for a while. As after a crash, its last work may repeat, but none that it begins after the thaw. */
   async freeze(ms: number): Promise<void> {
     const victim = this.#member(this.#anySeat());
     await sleep(this.#random(1000));
-    const interrupted = await victim.freeze(ms);
-    this.allowedRepeats += interrupted;
+    const frozenAt = Date.now();
+    await victim.freeze(ms);
+    this.allowedRepeats += victim.workBetween(frozenAt - CRASH_WINDOW_MS, frozenAt + ms);
   }
 
   /**
