@@ -108,7 +108,13 @@ export class Outbox {
       this.#releaseHeld();
       return;
     }
-    this.#socket.write(frames.length === 1 ? first : Buffer.concat(frames), (error) => {
+    const bytes = frames.length === 1 ? first : Buffer.concat(frames);
+    // A callback costs a task, so a write has one only if something waits, or may come to wait, for its end.
+    if (!awaited && this.#held.length === 0 && this.#socket.writableLength + bytes.length < BACKED_UP_BYTES) {
+      this.#socket.write(bytes);
+      return;
+    }
+    this.#socket.write(bytes, (error) => {
       if (awaited) for (const { onWritten } of awaited) onWritten?.(error);
       if (!error) this.#releaseHeld();
     });
