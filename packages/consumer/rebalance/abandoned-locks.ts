@@ -16,6 +16,8 @@ export interface AbandonedLocksOptions {
   readonly releaseAfterMs: number;
   /** Asks the broker for the members that it lists, and leaves out those that are known to be dead. */
   readonly liveMembers: (term: Term) => Promise<string[]>;
+  /** Every queue of the group on this broker. */
+  readonly allQueues: () => readonly MessageQueue[];
   /** Releases whichever of these queues' locks are held under a seat's or a member's name. */
   readonly release: (name: string, queues: readonly MessageQueue[]) => Promise<void>;
 }
@@ -30,6 +32,8 @@ export class AbandonedLocks {
   #last: { readonly term: Term; readonly at: number } | undefined;
   #dueAt = 0;
   #running = false;
+  /** Counts the dead that only this member knows of. Their locks are released on every queue, whoever waits for it. */
+  readonly #deaths = { found: 0, dealtWith: 0 };
 
   constructor(options: AbandonedLocksOptions) {
     this.#options = options;
@@ -44,9 +48,15 @@ export class AbandonedLocks {
     this.#dueAt = 0;
   }
 
+  peerDied(): void {
+    this.#deaths.found++;
+    this.lookSoon();
+  }
+
   /** @param refused gives the queues whose locks this member is waiting for */
   tick(at: number, term: Term, refused: () => MessageQueue[]): void {
-    if (this.#running || at < this.#dueAt || refused().length === 0) return;
+    if (this.#running || at < this.#dueAt) return;
+    if (this.#deaths.found === this.#deaths.dealtWith && refused().length === 0) return;
     this.#running = true;
     this.#dueAt = at + LATER_MS;
     void this.#look(term, refused)
@@ -56,8 +66,8 @@ export class AbandonedLocks {
   }
 
   async #look(term: Term, refused: () => MessageQueue[]): Promise<void> {
-    const { releaseAfterMs, release } = this.#options;
-    const startedAt = now();
+    const { releaseAfterMs, release, allQueues } = this.#options;
+    const [startedAt, deaths] = [now(), this.#deaths.found];
     const names = await this.#namesOfTheGone(term);
     const at = now();
     // After a longer gap, a member may have come back and left again unseen.
@@ -66,8 +76,9 @@ export class AbandonedLocks {
     this.#last = { term, at };
     const overdue = names.filter((name) => startedAt - (this.#goneSince.get(name) ?? at) >= releaseAfterMs);
     if (overdue.length < names.length) this.#dueAt = Math.min(this.#dueAt, at + SOON_MS);
-    const queues = refused();
+    const queues = deaths > this.#deaths.dealtWith ? allQueues() : refused();
     if (queues.length > 0) await Promise.all(overdue.map((name) => release(name, queues)));
+    if (overdue.length === names.length) this.#deaths.dealtWith = deaths;
   }
 
   async #namesOfTheGone(term: Term): Promise<string[]> {

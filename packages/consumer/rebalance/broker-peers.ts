@@ -12,13 +12,23 @@ import { PeerQueues } from './peer-queues';
 import { PeerWatch } from './peer-watch';
 import { Presence, type Term } from './presence';
 import { QueueLocks } from './queue-locks';
-import { HOLDERS_FIRST_MS, lockTimes } from './timings';
+import { ANSWER_MS, HOLDERS_FIRST_MS, lockTimes } from './timings';
 
 /** Most handovers are over within this, and need no search for dead members. */
 const USUAL_HANDOVER_MS = 200;
 const LEAVE_POLL_MS = 20;
 
 type Parts = Pick<ConsumerParts, 'instance' | 'heartbeats' | 'config' | 'traits' | 'health' | 'closing'>;
+
+export interface BrokerPeersOptions {
+  readonly brokerName: string;
+  /** Every queue of the group's topics. */
+  readonly allQueues: () => readonly MessageQueue[];
+  /** Whether any broker gives a reason to challenge a peer. A member that is frozen is so on all of them. */
+  readonly isSuspect: (clientId: string) => boolean;
+  /** Called when `absent` has changed. */
+  readonly onAbsentChange: () => void;
+}
 
 /** How this member shares one broker with its peers: its presence, its queue locks, and which peers are gone. */
 export class BrokerPeers {
@@ -34,8 +44,7 @@ export class BrokerPeers {
   /** Undefined until the members are known. */
   #ring: readonly string[] | undefined;
 
-  /** @param onAbsentChange called when `absent` has changed */
-  constructor(parts: Parts, brokerName: string, onAbsentChange: () => void) {
+  constructor(parts: Parts, { brokerName, allQueues, isSuspect, onAbsentChange }: BrokerPeersOptions) {
     const { instance, heartbeats, config, traits, health } = parts;
     const { clientId, groups } = instance;
     const { renewMs, releaseAfterMs } = lockTimes(traits.orderly, traits.orderlyLeaseMs);
@@ -70,10 +79,10 @@ export class BrokerPeers {
     this.#peerQueues = new PeerQueues(instance.queues, config.consumerGroup);
     this.#watch = new PeerWatch({
       locks,
-      isPeerStuck: () => this.#peerQueues.anyStuck,
+      isSuspect,
       onChange: onAbsentChange,
       onDead: (member) => {
-        this.#abandoned?.lookSoon();
+        this.#abandoned?.peerDied();
         const message = 'The broker lists a member that has left or does not run, so this one takes over its queues.';
         health.warn(`absent ${brokerName}`, { brokerName, member }, message);
       },
@@ -87,6 +96,7 @@ export class BrokerPeers {
         (await groups.members(brokerName, config.consumerGroup, session.address)).filter(
           (id) => !this.#watch.isDead(id),
         ),
+      allQueues: () => allQueues().filter((queue) => queue.brokerName === brokerName),
       release: (name, queues) => groups.unlock(brokerName, this.#owner(name), queues),
     });
   }
@@ -94,6 +104,12 @@ export class BrokerPeers {
   /** The listed peers whose queues on this broker are ours for now. */
   get absent(): string[] {
     return this.#watch.absent;
+  }
+
+  /** Whether queues or locks on this broker are stuck, or the peer is absent here. */
+  suspects(clientId: string): boolean {
+    if (this.#peerQueues.anyStuck || this.absent.includes(clientId)) return true;
+    return this.queueLocks.refusedSince(now() - ANSWER_MS).length > 0;
   }
 
   /**

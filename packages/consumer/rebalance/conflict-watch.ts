@@ -52,7 +52,8 @@ export class ConflictWatch {
   #judge(group: ConnectionsBody): void {
     const { health, config, subscriptions, closing } = this.#parts;
     const [ours, theirs] = [describe(subscriptions.toData()), describe(Object.values(group.subscriptionTable))];
-    if (closing.aborted) return;
+    // A broker that is making the group anew lists its first member a moment before that member's subscriptions.
+    if (closing.aborted || Object.keys(group.subscriptionTable).length === 0) return;
     if (ours === theirs && group.messageModel === config.messageModel) {
       // While the broker only shows ours back to us, the other side has not changed: Java members do not answer in kind.
       const isEcho = Object.values(group.subscriptionTable).every((data) => data.subVersion === subscriptions.version);

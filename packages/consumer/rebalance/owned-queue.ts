@@ -163,6 +163,7 @@ export class OwnedQueue {
     if (!this.#isTrusted(now())) await this.#options.locks?.sync();
     this.follow(now());
     await this.#committer.commit();
+    this.#faults.clear('offset');
   }
 
   /** Goes on from the offset that `find` gives, at the user's wish. Nothing is handed out meanwhile. */

@@ -42,7 +42,8 @@ export class PeerQueues {
     this.#dueAt = Infinity;
     if (this.#turn >= this.#queues.length) this.#turn = 0;
     const queues = this.#queues.slice(this.#turn, (this.#turn += QUEUES_PER_LOOK));
-    void Promise.allSettled(queues.map((queue) => this.#read(queue))).then(() => (this.#dueAt = at + LOOK_MS));
+    const reads = queues.map((queue) => this.#read(queue).catch(() => this.#readings.delete(queueKey(queue))));
+    void Promise.all(reads).then(() => (this.#dueAt = at + LOOK_MS));
   }
 
   async #read(queue: MessageQueue): Promise<void> {

@@ -13,8 +13,8 @@ const CHALLENGE_GAP_MS = 3000;
 
 export interface PeerWatchOptions {
   readonly locks: MemberLocks;
-  /** Whether messages have been waiting in a peer's queue while its offset stood still. */
-  readonly isPeerStuck: () => boolean;
+  /** Whether there is a sign that this peer, or one after it, may not be running. */
+  readonly isSuspect: (clientId: string) => boolean;
   /** `absent` has changed. */
   readonly onChange: () => void;
   readonly onDead: (clientId: string) => void;
@@ -88,7 +88,7 @@ export class PeerWatch {
   }
 
   async #look(): Promise<void> {
-    const { locks, isPeerStuck, onChange, onDead } = this.#options;
+    const { locks, isSuspect, onChange, onDead } = this.#options;
     const ring = this.#ring ?? new Map<string, number>();
     const [before, last, startedAt] = [this.#absent, this.#next, now()];
     const absent = new Map<string, number>();
@@ -117,7 +117,7 @@ export class PeerWatch {
     if (last && !ring.has(last.id)) await locks.unlock(last.id, [presenceOf(last.id)]);
 
     const present = this.#next;
-    if (present?.dueAt !== Infinity || (now() < this.#challengeAt && !isChanged) || !isPeerStuck()) return;
+    if (present?.dueAt !== Infinity || (now() < this.#challengeAt && !isChanged) || !isSuspect(present.id)) return;
     await locks.unlock(present.id, [presenceOf(present.id)]);
     this.#next = { id: present.id, dueAt: now() + ANSWER_MS };
     this.#challengeAt = now() + ANSWER_MS + CHALLENGE_GAP_MS;

@@ -308,7 +308,13 @@ export class RebalanceImpl {
 
   #peersOn(brokerName: string): BrokerPeers {
     const peers =
-      this.#peers.get(brokerName) ?? new BrokerPeers(this.#parts, brokerName, () => void this.#rebalanceQuietly());
+      this.#peers.get(brokerName) ??
+      new BrokerPeers(this.#parts, {
+        brokerName,
+        allQueues: () => this.#parts.subscriptions.topics.flatMap((topic) => this.#routes.get(topic)?.readQueues ?? []),
+        isSuspect: (clientId) => [...this.#peers.values()].some((other) => other.suspects(clientId)),
+        onAbsentChange: () => void this.#rebalanceQuietly(),
+      });
     this.#peers.set(brokerName, peers);
     return peers;
   }
