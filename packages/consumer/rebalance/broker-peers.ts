@@ -73,7 +73,8 @@ export class BrokerPeers {
       locks,
       sessions,
       ring: () => this.#ring ?? [],
-      isCurrent: (term) => this.#presence.term(now()) === term && !parts.closing.aborted,
+      isCurrent: (term) => this.#presence.term(now()) === term,
+      closing: parts.closing,
       onSettled: () => void this.queueLocks.sync(),
     });
     this.#peerQueues = new PeerQueues(instance.queues, config.consumerGroup);

@@ -14,6 +14,7 @@ export interface PeerArrivalOptions {
   readonly ring: () => readonly string[];
   readonly sessions: () => readonly Session[];
   readonly isCurrent: (term: Term) => boolean;
+  readonly closing: AbortSignal;
   readonly onSettled: () => void;
 }
 
@@ -41,6 +42,8 @@ export class PeerArrival {
   }
 
   async #settle(term: Term, isNewMaster: boolean): Promise<void> {
+    const { closing, isCurrent } = this.#options;
+    const isNeeded = (): boolean => isCurrent(term) && !closing.aborted;
     // Java members show no presence, so after a break there is always a wait.
     let until = term.followsBreak ? term.since + HOLDERS_FIRST_MS : 0;
     try {
@@ -48,16 +51,16 @@ export class PeerArrival {
       // A peer that has left but is still listed never arrives, so it must not cost a deploy much.
       if (missing.length > 0) until = Math.max(until, now() + HOLDERS_FIRST_MS / 2);
       if (!isNewMaster) missing = await this.#presentOnSlaves(missing, term);
-      while (missing.length > 0 && now() < term.since + NEW_MASTER_MS && this.#options.isCurrent(term)) {
-        await sleep(LOOK_MS);
+      while (missing.length > 0 && now() < term.since + NEW_MASTER_MS && isNeeded()) {
+        await sleep(LOOK_MS, closing);
         missing = await this.#missing(missing.filter((id) => this.#options.ring().includes(id)));
         until = Math.max(until, now() + FOLLOW_UP_MS);
       }
     } catch {
       // The lock requests report what is wrong with the broker.
     }
-    while (now() < until && this.#options.isCurrent(term)) await sleep(Math.min(LOOK_MS, until - now()));
-    if (term !== this.#term) return;
+    if (now() < until) await sleep(until - now(), closing);
+    if (term !== this.#term || !isNeeded()) return;
     this.#settled = true;
     this.#options.onSettled();
   }

@@ -144,7 +144,7 @@ export class RebalanceImpl {
     const hasSlaves = [...this.brokerNames()].some((name) => instance.routes.addressesOf(name).length > 1);
     // A master that has been demoted still takes commits, and they are then lost.
     if (hasSlaves && this.started) this.#lastRoute = within(LAST_ROUTE_MS, this.#refresh(subscriptions.topics));
-    await Promise.all([...this.owned.values()].map((owned) => owned.release()));
+    await Promise.all([this.#lastRoute, ...[...this.owned.values()].map((owned) => owned.release())]);
     await Promise.all([...this.#peers.values()].map((peers) => peers.leave()));
   }
 
