@@ -26,8 +26,8 @@ export interface CommitterOptions {
   readonly position: () => number;
   /** The address of the master, or undefined while a slave would answer in its place. */
   readonly master: () => string | undefined;
-  /** Asks the name servers again who the master is. It must not reject. */
-  readonly refreshRoute: () => Promise<unknown>;
+  /** Asks the name servers again who the master is. False if they cannot say and it may have changed. It must not reject. */
+  readonly refreshRoute: () => Promise<boolean>;
   /** True for a reader that assigns its queues. Others may use the same offset, and what they store is left to them. */
   readonly readsAlongside: boolean;
   /** Someone else has moved the stored offset: an operator, or a peer that had the queue meanwhile. */
@@ -183,8 +183,8 @@ export class QueueCommitter {
     const found = await store.read(queue);
     const author = (): ReturnType<typeof authorOf> => authorOf(this.#evidence(found, master));
     // A master that has been demoted goes on answering, with offsets that it copies from its successor.
-    if (author() === 'operator' && !readsAlongside) await refreshRoute();
-    const verdict = author();
+    const mayBeDemoted = author() === 'operator' && !readsAlongside && !(await refreshRoute());
+    const verdict = mayBeDemoted ? 'nobody' : author();
     const mayBeLost = !found || this.#stored === undefined || (this.#maybeCrashed && found < this.#stored);
     if (this.#exposed && this.#ranAt - this.#exposed.at > STRAGGLER_MS) this.#exposed = undefined;
     if (this.#maybeCrashed) this.watch();

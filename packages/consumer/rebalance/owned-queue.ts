@@ -84,7 +84,11 @@ export class OwnedQueue {
         const master = routes.knownMaster(queue.brokerName);
         return master !== undefined && routes.reader(queue.brokerName) === master ? master : undefined;
       },
-      refreshRoute: () => routes.refresh(queue.topic).catch(() => undefined),
+      refreshRoute: () =>
+        routes.refresh(queue.topic).then(
+          () => true,
+          () => routes.addressesOf(queue.brokerName).length < 2,
+        ),
       readsAlongside: parts.subscriptions.assigned !== undefined,
       onMoved: (offset, byPeer) => this.reset(offset, byPeer ? 'moved' : 'reset'),
     });
