@@ -49,9 +49,10 @@ export class PeerQueues {
   async #read(queue: MessageQueue): Promise<void> {
     const last = this.#readings.get(queueKey(queue));
     const maxOffset = await this.#api.maxOffset(queue);
-    if (last?.maxOffset === maxOffset && last.committed >= maxOffset) return;
+    if (last?.maxOffset === maxOffset && last.committed === maxOffset) return;
     const committed = (await this.#api.committed(this.#consumerGroup, queue)).offset ?? 0;
-    const isStuck = committed === last?.committed && committed < last.maxOffset;
+    // An offset past the end is stuck too: its queue has been created again.
+    const isStuck = committed === last?.committed && committed !== last.maxOffset;
     this.#readings.set(queueKey(queue), { committed, maxOffset, isStuck });
   }
 }

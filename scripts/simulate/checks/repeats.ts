@@ -81,6 +81,22 @@ const CAUSES: Readonly<Record<string, (repeat: Repeat) => boolean>> = {
       );
       return trouble.kind === 'broker' ? reading.members.some(isHit) || isUnattended : isHit(first.member);
     }),
+
+  'a broker that forgot offsets while the queue waited for a dead or frozen member': ({ reading, first, troubles }) =>
+    troubles.some(
+      ({ kind, from }) =>
+        kind === 'broker' &&
+        departures(first.member, first.copy.queue).some((at) => at >= first.startedAt && at <= from) &&
+        reading.members.some(
+          (it) =>
+            (it.killed && it.endedAt <= from && from <= recoveredFrom(reading, it)) ||
+            wasCutOff(reading, it, from, from),
+        ) &&
+        !reading.history.commits.some(
+          ({ reader, queue, at }) =>
+            reader === reading.reader && queue === first.copy.queue && at > from && at < from + Limit.commitMs,
+        ),
+    ),
 };
 
 /** When the troubles of this time had all been recovered from. */
@@ -189,4 +205,9 @@ export function* checkRetries(reading: Reading): Generator<Violation> {
     const text = `${group.name} sent ${key} back ${copies.length} times, but only ${allowed} have a listed cause.`;
     yield { check: 'repeat', at: extra.storedAt, group: group.name, text };
   }
+}
+
+/** By when a killed member's queues have new owners. */
+function recoveredFrom({ group }: Reading, { endedAt }: Member): number {
+  return endedAt + Limit.recoveryMs + (group.orderly ? (group.orderlyLeaseMs ?? Limit.lockMs) : 0);
 }
