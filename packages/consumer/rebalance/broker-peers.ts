@@ -12,7 +12,7 @@ import { PeerQueues } from './peer-queues';
 import { PeerWatch } from './peer-watch';
 import { Presence, type Term } from './presence';
 import { QueueLocks } from './queue-locks';
-import { ANSWER_MS, HOLDERS_FIRST_MS, lockTimes } from './timings';
+import { ANSWER_MS, HOLDERS_FIRST_MS, lockTimes, PROXY_SETTLE_MS } from './timings';
 
 /** Most handovers are over within this, and need no search for dead members. */
 const USUAL_HANDOVER_MS = 200;
@@ -138,6 +138,10 @@ export class BrokerPeers {
     if (!term || isLeaving || !this.#isSettled(term)) return;
     this.#watch.tick(at, term);
     this.#peerQueues.tick(at);
+    // An orderly lock must never be released while its holder trusts it, so the member list has to be complete.
+    const { traits, instance } = this.#parts;
+    const { address, since } = term.session;
+    if (traits.orderly && instance.transport.isProxy(address) && at < since + PROXY_SETTLE_MS) return;
     this.#abandoned?.tick(at, term, () => this.queueLocks.refusedSince(now() - USUAL_HANDOVER_MS));
   }
 

@@ -1,3 +1,4 @@
+import { keepsPresenceLock } from '../../client/client-id';
 import type { ConnectionsBody, SubscriptionData } from '../../protocol/bodies';
 import { isRetryTopic } from '../../protocol/names';
 import { splitTags } from '../../protocol/selector';
@@ -7,7 +8,9 @@ import type { ConsumerParts } from '../consumer-parts';
 
 /** Lets every member's heartbeat arrive before the group's subscriptions are looked at. */
 const AFTER_CHANGE_MS = 1000;
-const INTERVAL_MS = 10_000;
+const INTERVAL_MS = 4000;
+/** A member of this library answers other subscriptions with its own at its next look, so this much quiet means that all agree. */
+const QUIET_MS = 1.5 * INTERVAL_MS;
 /** Members overwrite each other's subscriptions, so a conflict shows only at times. This covers two heartbeats. */
 const MEMORY_MS = 70_000;
 const SOURCE = 'subscriptions';
@@ -17,6 +20,8 @@ export class ConflictWatch {
   readonly #parts: ConsumerParts;
   #dueAt = now() + AFTER_CHANGE_MS;
   #seenAt = -Infinity;
+  /** The version of the broker's subscriptions, and since when it has been seen. */
+  #shown = { version: 0, since: 0 };
 
   constructor(parts: ConsumerParts) {
     this.#parts = parts;
@@ -54,10 +59,13 @@ export class ConflictWatch {
     const [ours, theirs] = [describe(subscriptions.toData()), describe(Object.values(group.subscriptionTable))];
     // A broker that is making the group anew lists its first member a moment before that member's subscriptions.
     if (closing.aborted || Object.keys(group.subscriptionTable).length === 0) return;
+    const version = Math.max(...Object.values(group.subscriptionTable).map((data) => data.subVersion));
+    if (version !== this.#shown.version) this.#shown = { version, since: now() };
     if (ours === theirs && group.messageModel === config.messageModel) {
       // While the broker only shows ours back to us, the other side has not changed: Java members do not answer in kind.
       const isEcho = Object.values(group.subscriptionTable).every((data) => data.subVersion === subscriptions.version);
-      if (now() - this.#seenAt > MEMORY_MS) health.clear(SOURCE);
+      const allAnswer = group.connectionSet.every(({ clientId }) => keepsPresenceLock(clientId));
+      if (now() - this.#seenAt > MEMORY_MS || (allAnswer && now() - this.#shown.since > QUIET_MS)) health.clear(SOURCE);
       else if (isEcho) this.#seenAt = now();
       return;
     }

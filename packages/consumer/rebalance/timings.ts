@@ -35,6 +35,8 @@ export const NEW_MASTER_MS = 5000;
 export const ROUTE_INTERVAL_MS = 4000;
 /** After a reconnect the broker may have restarted, and lists only the members that have found it again so far. */
 export const SETTLE_MS = 1500;
+/** A proxy that has just started lists the members of other proxies only from their next heartbeat. */
+export const PROXY_SETTLE_MS = 35_000;
 /** How long a member that has lost its connection gets to come back before its locks are released. */
 export const ABSENCE_GRACE_MS = 700;
 /** How long the only member of a group waits for a lock whose holder it cannot name. */
