@@ -107,6 +107,12 @@ export class PullLoop {
     this.pump();
   }
 
+  /** Pulls from the new master at once. The old one may hold a long poll to its end, as no message arrives there. */
+  masterChanged(): void {
+    this.#startOver();
+    this.pump();
+  }
+
   /** Sends whatever pulls there is room for. */
   pump(): void {
     const queue = this.#queue;
@@ -315,10 +321,14 @@ export class PullLoop {
     this.pump();
   }
 
-  #fail(error: unknown): void {
+  #startOver(): void {
     this.#dropPlan();
     this.#informed = this.#emptyHanded = false;
     this.#brokerId = MASTER_ID;
+  }
+
+  #fail(error: unknown): void {
+    this.#startOver();
     this.#failing = true;
     this.#options.onFailure(error);
     void this.#rest();

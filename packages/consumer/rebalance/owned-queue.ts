@@ -59,6 +59,7 @@ export class OwnedQueue {
   #run: { readonly queue: ProcessQueue; readonly loop: PullLoop } | undefined;
   /** Without `autoCommit`: the offset that the user has asked to commit. */
   #approved: number | undefined;
+  #master: string | undefined;
   #opening = false;
   #ended = false;
   #released: Promise<void> | undefined;
@@ -186,9 +187,16 @@ export class OwnedQueue {
     this.#jump(offset);
   }
 
-  /** Shuts or opens the gate, and doubts the stored offset, if the term on the broker has changed. */
+  /** Shuts or opens the gate, and doubts the stored offset, if the term or the master has changed. */
   follow(at: number): void {
-    if (this.#run && !this.#ended) this.#check.update(at);
+    if (!this.#run || this.#ended) return;
+    this.#check.update(at);
+    const [last, master] = [this.#master, this.#parts.instance.routes.knownMaster(this.queue.brokerName)];
+    this.#master = master ?? last;
+    if (last === undefined || last === this.#master) return;
+    // The new master may lack the newest messages.
+    this.#history.doubt();
+    this.#run.loop.masterChanged();
   }
 
   tick(at: number, commitIntervalMs: number): void {

@@ -15,7 +15,7 @@ import { OwnedQueue } from './owned-queue';
 import { RouteWatch } from './route-watch';
 import { SelectorCheck } from './selector-check';
 import { type Share, shareOf } from './share';
-import { ROUTE_INTERVAL_MS } from './timings';
+import { REPLICATED_ROUTE_INTERVAL_MS, ROUTE_INTERVAL_MS } from './timings';
 
 const AWAITED_ROUTE_INTERVAL_MS = 500;
 const RETRY_MS = 1000;
@@ -126,7 +126,8 @@ export class RebalanceImpl {
     if (!this.started) return;
 
     // Routes are followed during a shutdown too, since the last commit has to reach the present master.
-    if (at - this.#refreshedAt >= ROUTE_INTERVAL_MS && this.#refreshing === 0) void this.#update();
+    const intervalMs = this.#hasSlaves() ? REPLICATED_ROUTE_INTERVAL_MS : ROUTE_INTERVAL_MS;
+    if (at - this.#refreshedAt >= intervalMs && this.#refreshing === 0) void this.#update();
     else if (at >= this.#roundDueAt) void this.#rebalanceQuietly();
     if (at - this.#peekedAt >= AWAITED_ROUTE_INTERVAL_MS && this.#refreshing === 0) {
       this.#peekedAt = at;
@@ -140,10 +141,9 @@ export class RebalanceImpl {
 
   /** Drains, commits and unlocks every queue. `closing` has fired, so no round takes another. */
   async releaseAll(): Promise<void> {
-    const { instance, subscriptions } = this.#parts;
-    const hasSlaves = [...this.brokerNames()].some((name) => instance.routes.addressesOf(name).length > 1);
+    const { subscriptions } = this.#parts;
     // A master that has been demoted still takes commits, and they are then lost.
-    if (hasSlaves && this.started) this.#lastRoute = within(LAST_ROUTE_MS, this.#refresh(subscriptions.topics));
+    if (this.#hasSlaves() && this.started) this.#lastRoute = within(LAST_ROUTE_MS, this.#refresh(subscriptions.topics));
     await Promise.all([this.#lastRoute, ...[...this.owned.values()].map((owned) => owned.release())]);
     await Promise.all([...this.#peers.values()].map((peers) => peers.leave()));
   }
@@ -166,6 +166,10 @@ export class RebalanceImpl {
   #reachBrokers(retry: boolean): Promise<void> {
     this.#followBrokers(now());
     return this.#parts.heartbeats.reachAll(retry);
+  }
+
+  #hasSlaves(): boolean {
+    return this.#routes.brokerNames.some((name) => this.#parts.instance.routes.addressesOf(name).length > 1);
   }
 
   #troubledBrokers(): Set<string> {

@@ -33,6 +33,8 @@ export const HOLDERS_FIRST_MS = 1000;
 export const NEW_MASTER_MS = 5000;
 /** Routes and members are looked at this often, since notices may be lost and new queues are not announced. */
 export const ROUTE_INTERVAL_MS = 4000;
+/** The same where a broker has slaves, since a planned switch of its master shows nowhere else. */
+export const REPLICATED_ROUTE_INTERVAL_MS = 1500;
 /** After a reconnect the broker may have restarted, and lists only the members that have found it again so far. */
 export const SETTLE_MS = 1500;
 /** A proxy that has just started lists the members of other proxies only from their next heartbeat. */
