@@ -4,6 +4,7 @@ import { startCluster } from '../../scripts/cluster';
 import { defaultVersion } from '../../scripts/java';
 import { RequestCode, until } from '../../scripts/scenario';
 import { Relay } from '../../scripts/scenario/relay';
+import { cli } from '../cli/cli.fixture';
 import { VERSION_5 } from '../protocol/codes';
 import {
   bodiesOf,
@@ -58,6 +59,19 @@ import {
     await using consumer = pushConsumer(options, 'meanwhile');
     await until(() => consumer.fetchSubscribeMessageQueues('meanwhile'), 'the proxy to find the topic', 60_000);
     expect(bodiesOf(await received(await started(consumer), 1))).toEqual(['first']);
+  });
+
+  test.concurrent('dlq list prints the dead letters of a group, and refuses a misspelt one', async () => {
+    const [topic, group] = ['doomed', 'mourners'];
+    await admin.createTopic(topic, { queues: 1 });
+    const listener = (message, context) => context.deadLetter(message);
+    await using consumer = await started(pushConsumer({ ...direct, consumerGroup: group }, topic, { listener }));
+    await using sender = await startProducer(direct);
+    const { msgId } = await sender.send({ topic, body: 'dead' });
+    await until(() => consumer.fetchSubscribeMessageQueues(`%DLQ%${group}`), 'the dead-letter topic', 60_000);
+    const list = (name) => cli(proxied, ['dlq', 'list', name]);
+    await until(async () => (await list(group)).stdout.includes(msgId), 'the dead letter to be listed', 60_000);
+    expect(await list('mourner')).toMatchObject({ code: 1, stdout: '', stderr: expect.stringContaining('spelling') });
   });
 
   test.concurrent('a 3.9 MB message goes up and down an 8 Mbit/s link once', async () => {
