@@ -1,5 +1,5 @@
 import type { RecordReader } from '../../protocol/record';
-import { integer, optional, text } from '../../remoting/options';
+import { boolean, integer, optional, text } from '../../remoting/options';
 
 /** One message that was seen in a queue. If the queue has another message there later, it is not the same queue. */
 export interface Landmark {
@@ -9,6 +9,11 @@ export interface Landmark {
   readonly storeTimestamp: number;
   /** The `host:port` of the broker that stored it. A store may leave this out. */
   readonly storeHost?: string | undefined;
+  /**
+   * True if the message was not seen, and `storeTimestamp` only says when the offset was saved. A store may give such a
+   * landmark for an offset that has none, and is never asked to write one.
+   */
+  readonly estimated?: boolean | undefined;
 }
 
 /** The landmark for the record that starts at `at`. */
@@ -19,10 +24,11 @@ export function landmarkOf(reader: RecordReader, at: number): Landmark {
 /** Checks a landmark that comes from a file or from a user's store. Databases give null for none. */
 export function checkedLandmark(value: unknown, name: string): Landmark | undefined {
   if (value === undefined || value === null) return undefined;
-  const { offset, storeTimestamp, storeHost } = value as Record<string, unknown>;
+  const { offset, storeTimestamp, storeHost, estimated } = value as Record<string, unknown>;
   return {
     offset: integer(0)(offset, `${name}.offset`),
     storeTimestamp: integer(0)(storeTimestamp, `${name}.storeTimestamp`),
     storeHost: optional(text)(storeHost ?? undefined, `${name}.storeHost`),
+    estimated: optional(boolean)(estimated ?? undefined, `${name}.estimated`),
   };
 }

@@ -43,8 +43,8 @@ export class LocalFileOffsetStore implements OffsetStore {
       const directory = resolve(this.#directory.replace(/^~(?=$|[/\\])/, () => homedir()));
       const slot = await OffsetSlot.takeFirstFree(join(directory, folderName(consumerGroup, namespace)));
       try {
-        const bytes = await slot.read();
-        const entries = bytes ? parseOffsets(bytes, slot.file) : [];
+        const file = await slot.read();
+        const entries = file ? parseOffsets(file.bytes, slot.file).map((one) => withLandmark(one, file.savedAt)) : [];
         this.#offsets = new Map(entries.map((entry) => [queueKey(entry.queue), entry]));
       } catch (error) {
         await slot.release();
@@ -135,6 +135,12 @@ export class LocalFileOffsetStore implements OffsetStore {
     this.#lastStep = result.catch(() => undefined);
     return result;
   }
+}
+
+/** Whatever an offset has counted was stored before its file was saved. The entry keeps that, as the file's time moves on. */
+function withLandmark(entry: FileEntry, savedAt: number): FileEntry {
+  if (entry.landmark || entry.offset === 0) return entry;
+  return { ...entry, landmark: { offset: entry.offset - 1, storeTimestamp: savedAt, estimated: true } };
 }
 
 /** A readable part that is safe on any file system, and a hash that tells apart names which that part does not. */

@@ -98,9 +98,10 @@ export class OffsetSlot {
     return new OffsetSlot(join(folder, `slot-${claim.slot}.json`), drafts, toucher);
   }
 
-  /** The file's bytes, or undefined if there is no file. */
-  read(): Promise<Buffer | undefined> {
-    return unless(['ENOENT'], readFile(this.file));
+  /** The file's bytes and the time of its last change, or undefined if there is no file. */
+  async read(): Promise<{ bytes: Buffer; savedAt: number } | undefined> {
+    const found = await unless(['ENOENT'], Promise.all([readFile(this.file), stat(this.file)]));
+    return found && { bytes: found[0], savedAt: Math.max(0, Math.ceil(found[1].mtimeMs)) };
   }
 
   /** Replaces the file in one step. False, with the file untouched, if the slot is no longer ours. */

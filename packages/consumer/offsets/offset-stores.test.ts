@@ -95,33 +95,82 @@ test.each([
   const store = await open();
   expect([0, 1, 2].map((queueId) => store.read({ ...queue, queueId }))).toEqual([42, 2 ** 53 - 1, undefined]);
   await store.write([{ queue, offset: 43 }]);
-  expect(readFileSync(inFolder('slot-0.json'), 'utf8')).toBe(VERSION_1.replace(':42', ':43'));
+  const withoutLandmarks = readFileSync(inFolder('slot-0.json'), 'utf8').replace(/,"landmark":\{.*?\}/g, '');
+  expect(withoutLandmarks).toBe(VERSION_1.replace(':42', ':43'));
 });
 
-test('a consumer goes on from a file of the first release, and adds landmarks without losing an entry', async () => {
-  plant(VERSION_1);
-  await using cluster = await MockCluster.start({ topics: { orders: 1 } });
-  cluster.publish(bodies(0, 45).map((body) => ({ topic: 'orders', body })));
-  const offsetStore = new LocalFileOffsetStore({ directory });
-  const { namesrvAddr } = cluster;
-  const member = recordingConsumer({
-    consumerGroup: 'billing',
-    namesrvAddr,
-    messageModel: 'BROADCASTING',
-    offsetStore,
+describe('a file of the first release, which has no landmarks', () => {
+  const HOUR_MS = 3_600_000;
+  let cluster;
+  beforeEach(async () => (cluster = await MockCluster.start({ topics: { orders: 1 } })));
+  afterEach(() => cluster.stop());
+
+  const publish = (from, to) => cluster.publish(bodies(from, to).map((body) => ({ topic: 'orders', body })));
+
+  function plantAt(savedAt) {
+    plant(VERSION_1);
+    utimesSync(inFolder('slot-0.json'), new Date(savedAt), new Date(savedAt));
+  }
+
+  /** Runs a member until it has had the last of 45 messages. */
+  async function readToEnd() {
+    const member = recordingConsumer({
+      consumerGroup: 'billing',
+      namesrvAddr: cluster.namesrvAddr,
+      messageModel: 'BROADCASTING',
+      offsetStore: new LocalFileOffsetStore({ directory }),
+    });
+    member.subscribe('orders');
+    await member.start();
+    await until(() => member.bodies().includes('44'));
+    await member.shutdown();
+    return { got: member.bodies(), faults: member.events.fault.map(({ code }) => code), last: member.seen.at(-1) };
+  }
+
+  test('goes on where it was, and gets landmarks without losing an entry', async () => {
+    publish(0, 42);
+    const savedAt = (Math.ceil(Date.now() / 1000) + 1) * 1000;
+    plantAt(savedAt);
+    cluster.advanceTime(HOUR_MS);
+    publish(42, 45);
+    const { last, ...outcome } = await readToEnd();
+    expect(outcome).toEqual({ got: bodies(42, 45), faults: [] });
+    const { storeTimestamp, storeHost } = last;
+    const estimate = { offset: 2 ** 53 - 2, storeTimestamp: savedAt, estimated: true };
+    expect(JSON.parse(readFileSync(inFolder('slot-0.json'), 'utf8'))).toEqual({
+      version: 1,
+      offsets: [
+        { ...queue, offset: 45, landmark: { offset: 44, storeTimestamp, storeHost } },
+        { ...queue, queueId: 1, offset: 2 ** 53 - 1, landmark: estimate },
+      ],
+    });
   });
-  member.subscribe('orders');
-  await member.start();
-  await until(() => member.seen.length >= 3);
-  await member.shutdown();
-  expect({ got: member.bodies(), faults: member.events.fault }).toEqual({ got: bodies(42, 45), faults: [] });
-  const { storeTimestamp, storeHost } = member.seen[2];
-  expect(JSON.parse(readFileSync(inFolder('slot-0.json'), 'utf8'))).toEqual({
-    version: 1,
-    offsets: [
-      { ...queue, offset: 45, landmark: { offset: 44, storeTimestamp, storeHost } },
-      { ...queue, queueId: 1, offset: 2 ** 53 - 1 },
-    ],
+
+  test('skips nothing in a queue that was filled just after the file was saved', async () => {
+    plantAt(Date.now() - 1000);
+    publish(0, 45);
+    expect(await readToEnd()).toMatchObject({ got: bodies(0, 45), faults: ['QUEUE_RECREATED'] });
+  });
+
+  test('skips no older message either, even if the file has been written again since', async () => {
+    publish(0, 10);
+    plantAt(Date.now() + 1000);
+    const store = await open();
+    await store.write([{ queue: { ...queue, topic: 'other' }, offset: 1 }]);
+    await store.close();
+    cluster.advanceTime(HOUR_MS);
+    publish(10, 45);
+    const later = new Date(Date.now() + 2 * HOUR_MS);
+    utimesSync(inFolder('slot-0.json'), later, later);
+    expect(await readToEnd()).toMatchObject({ got: bodies(0, 45), faults: ['QUEUE_RECREATED'] });
+  });
+
+  test("repeats only the last seconds if the broker's clock is a little ahead", async () => {
+    publish(0, 40);
+    plantAt(Date.now() + 1000);
+    cluster.advanceTime(10_000);
+    publish(40, 45);
+    expect(await readToEnd()).toMatchObject({ got: bodies(40, 45), faults: ['QUEUE_TRUNCATED'] });
   });
 });
 

@@ -160,13 +160,17 @@ export class QueueHistory {
     const landmark = await store.readLandmark?.(queue);
     if (landmark && store instanceof RemoteBrokerOffsetStore) {
       if (!(await probe.stillHas(queue, landmark, false))) await this.#rewindIfGone(landmark);
+    } else if (landmark?.estimated) {
+      const { landmark: found, minOffset } = await this.#look(landmark.offset);
+      if (found && found.storeTimestamp > landmark.storeTimestamp)
+        this.#rewind(await probe.firstUncounted(queue, landmark.storeTimestamp, found.storeTimestamp), minOffset);
     } else if (landmark) {
       // This store may come from another cluster, whose messages can be older too. Only the same message is proof.
       const sighting = await this.#look(landmark.offset);
       const hasExpired = landmark.offset < sighting.minOffset && sighting.minOffset < run.cursor;
       if (hasExpired || isGone(landmark, sighting, true)) this.#rewind(0, sighting.minOffset);
     }
-    if (!this.#rewound) this.#checked = landmark;
+    if (!this.#rewound && !landmark?.estimated) this.#checked = landmark;
     this.#loaded = true;
   }
 

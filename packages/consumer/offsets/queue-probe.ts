@@ -6,7 +6,7 @@ import { type Landmark, landmarkOf } from './landmark';
 
 /** These pulls are outside the consumer's budget, and each may bring a message of 4 MiB. */
 const PULLS_PER_BROKER = 8;
-/** How far the clock of a new master may be behind that of the old one. */
+/** How far the clocks of two hosts may differ, such as those of an old master and a new one. */
 const CLOCK_SKEW_MS = 60_000;
 
 /** What a queue holds at one offset. */
@@ -58,6 +58,14 @@ export class QueueProbe {
     const { landmark: before } = await look(offset - 1);
     if (!before || before.storeHost === storeHost) return offset;
     return this.#queues.offsetAt(this.#consumerGroup, queue, Math.max(0, storeTimestamp - CLOCK_SKEW_MS));
+  }
+
+  /**
+   * Where to go back to when the message before an offset was stored after that offset was saved. A small difference may
+   * come from the clocks, so it does not cost the whole queue.
+   */
+  async firstUncounted(queue: MessageQueue, savedAt: number, storedAt: number): Promise<number> {
+    return storedAt - savedAt > CLOCK_SKEW_MS ? 0 : this.#queues.offsetAt(this.#consumerGroup, queue, savedAt);
   }
 }
 
