@@ -4,6 +4,7 @@ import path from 'node:path';
 import { Writable } from 'node:stream';
 import { MockCluster } from 'rocketmq-remoting/testing';
 import { RequestCode, ResponseCode, until, useCluster } from '../../scripts/scenario';
+import { pullConsumer, started } from '../client/clients.fixture';
 import { bodiesOf, numbered, SENDS, startConsumer, stored } from '../producer/producer.fixture';
 import { cli, launch } from './cli.fixture';
 
@@ -235,6 +236,19 @@ describe('an empty answer never stands for a failure', () => {
     await cluster.commit(group, (await cluster.queues(topic))[0], 0);
     const { code, stderr } = await cli(cluster, ['dlq', 'list', group]);
     expect({ code, stderr }).toEqual({ code: 0, stderr: expect.stringContaining('no dead letters') });
+  });
+
+  test('lag and why do not count a retry topic that only holds the notes of a lite pull group', async () => {
+    const [topic, group] = [await cluster.createTopic({ queues: 1 }), cluster.newGroup()];
+    const options = { namesrvAddr: cluster.namesrvAddr, consumerGroup: group };
+    await (await started(pullConsumer(options, `${topic}-missing`))).shutdown();
+    await until(async () => (await cluster.queues(`%RETRY%${group}`).catch(() => [])).length > 0);
+    const unknown = await cli(cluster, ['lag', group]);
+    expect(unknown).toMatchObject({ code: 1, stdout: '', stderr: expect.stringContaining('its lag is unknown') });
+    expect((await cli(cluster, ['why', group])).stdout).not.toContain('%RETRY%');
+
+    await (await started(pullConsumer(options, topic))).shutdown();
+    expect((await cli(cluster, ['lag', group])).stdout.match(/^\S+/gm)).toEqual(['TOPIC', topic, 'total']);
   });
 
   test('lag fails for a topic whose only broker has no master', async () => {

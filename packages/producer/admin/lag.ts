@@ -32,7 +32,7 @@ export async function requireLag(context: AdminContext, view: GroupView, topic?:
     return rows;
   }
   for (const name of missing) await readQueuesOf(context, name);
-  const message = `No queue that ${quote(view.group)} reads is on a broker with a master, so its lag is unknown.`;
+  const message = `No queue that ${quote(view.group)} reads is on a broker with a master, so its lag is unknown. Its topics may not exist.`;
   throw new RocketMQError('NO_BROKER', message, { retriable: true });
 }
 
@@ -59,7 +59,12 @@ export async function measureLag(context: AdminContext, view: GroupView, topic?:
     const ageMs = oldest && Math.max(0, wallClock() - oldest.storeTimestamp);
     return { ...queue, brokerOffset, consumerOffset, lag, ageMs, owner: owner?.clientId };
   });
-  return rows.sort(compareQueues);
+  return rows.filter((row) => row.topic === topic || !isUnusedRetryQueue(row)).sort(compareQueues);
+}
+
+/** A broker lists the retry topic of every group that keeps notes there, also of one that never reads it. */
+function isUnusedRetryQueue({ topic, brokerOffset, owner }: QueueLag): boolean {
+  return isRetryTopic(topic) && brokerOffset === 0 && owner === undefined;
 }
 
 async function progressOn(
