@@ -145,8 +145,7 @@ export class History {
 export const PROBE = 'probe';
 
 export const TAGS = ['a', 'b', 'c'] as const;
-/** The tag that `NARROW_SELECTOR` leaves out. */
-export const RARE_TAG = 'c';
-export const NARROW_SELECTOR = 'a || b';
+export const NARROW_TAGS: readonly string[] = ['a', 'b'];
+export const NARROW_SELECTOR = NARROW_TAGS.join(' || ');
 
 export const nameOf = ({ key, queue, offset }: Copy): string => `${key} (${queue} offset ${offset})`;

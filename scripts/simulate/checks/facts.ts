@@ -1,5 +1,5 @@
 import { deadLetterTopicOf, retryTopicOf } from '../../../packages/protocol/names';
-import { type Copy, type Delivery, type History, type Member, PROBE, RARE_TAG, type Trouble } from '../history';
+import { type Copy, type Delivery, type History, type Member, NARROW_TAGS, PROBE, type Trouble } from '../history';
 import type { Group } from '../world';
 import { Limit } from './limits';
 
@@ -104,7 +104,7 @@ export class Reading {
     if (resets.some((reset) => reset.reader === this.reader && reset.queue === queue && reset.offset > offset)) {
       return true;
     }
-    if (tags !== RARE_TAG) return false;
+    if (NARROW_TAGS.includes(tags ?? '')) return false;
     const changes = narrowings.filter((change) => change.member.reader === this.reader && change.topic === topic);
     return changes.some(({ member, narrow, at }) => {
       const widened = changes.find((change) => change.member === member && !change.narrow && change.at >= at);
