@@ -1,6 +1,6 @@
 import { SerialTask } from '../../client/serial-task';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
-import { TimeoutError, toRocketMQError } from '../../remoting/errors';
+import { IllegalStateError, TimeoutError, toRocketMQError } from '../../remoting/errors';
 import { integer } from '../../remoting/options';
 import { within } from '../../remoting/time';
 import { checkedLandmark, type Landmark } from './landmark';
@@ -17,6 +17,8 @@ export class CheckedOffsetStore implements Required<OffsetStore> {
     this.#pending.clear();
     await this.#store.write(offsets);
   });
+  readonly #calls = new Set<Promise<unknown>>();
+  #closed = false;
 
   constructor(store: OffsetStore) {
     this.#store = store;
@@ -47,11 +49,21 @@ export class CheckedOffsetStore implements Required<OffsetStore> {
     return this.#call('writeLandmark', () => this.#store.writeLandmark?.(queue, landmark));
   }
 
-  close(): Promise<void> {
-    return this.#call('close', () => this.#store.close?.());
+  /** Lets the calls in progress end first. A check that was still waiting for a broker makes no further call. */
+  async close(): Promise<void> {
+    this.#closed = true;
+    await Promise.allSettled(this.#calls);
+    await this.#callInTime('close', () => this.#store.close?.());
   }
 
   async #call<T>(method: string, call: () => T | Promise<T>): Promise<T> {
+    if (this.#closed) throw new IllegalStateError('The offset store has been closed.');
+    const running = this.#callInTime(method, call);
+    this.#calls.add(running);
+    return running.finally(() => this.#calls.delete(running));
+  }
+
+  async #callInTime<T>(method: string, call: () => T | Promise<T>): Promise<T> {
     const result = Promise.resolve().then(call);
     if (!(await within(STORE_TIMEOUT_MS, result))) {
       throw new TimeoutError(`offsetStore.${method} did not finish within ${STORE_TIMEOUT_MS} ms.`);
