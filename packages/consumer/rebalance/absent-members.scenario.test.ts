@@ -101,6 +101,18 @@ test.concurrent.each([concurrent, leased])(
   120_000,
 );
 
+test.concurrent('a member that is far from the broker gets its presence lock from a peer that is near', async () => {
+  const { topic, start } = await stage(cluster, [], { queues: 2 });
+  const faults = await cluster.faults();
+  const near = await start();
+  const { LOCK_BATCH_MQ, UNLOCK_BATCH_MQ } = RequestCode;
+  // Its first request comes so late that the peer has begun to look for it, several times in each of its round trips.
+  faults.intercept([LOCK_BATCH_MQ, UNLOCK_BATCH_MQ], ({ delay }) => delay(1200));
+  const far = await start(undefined, { ...patient, namesrvAddr: faults.namesrvAddr, requestTimeoutMs: 10_000 });
+  await sharedEvenly([near, far], topic, 2);
+  expect([near, far].flatMap(faultsOf)).toEqual([]);
+});
+
 test.concurrent('a member whose queues stand still keeps them for as long as it runs', async () => {
   const { topic, start } = await stage(cluster, [], { queues: 2 });
   const faults = await cluster.faults();

@@ -4,6 +4,8 @@ import { retryTopicOf } from '../../protocol/names';
 
 /** The name under which a lock is taken only to see whether it is free. Any member may release such a lock. */
 export const PROBE = 'probe';
+/** A broker may handle an unlock and the lock behind it in either order. */
+const TAKE_ATTEMPTS = 3;
 
 /**
  * Locks that stand for members, not for queues. A broker locks any queue id for any name, creates nothing for it, and
@@ -41,10 +43,12 @@ export class MemberLocks {
 
   /** As `lock`, but it also takes those that a probe holds. */
   async take(name: string, ids: readonly number[]): Promise<number[]> {
-    const refused = await this.lock(name, ids);
-    if (refused.length === 0) return refused;
-    await this.unlock(PROBE, refused);
-    return this.lock(name, refused);
+    let refused = await this.lock(name, ids);
+    for (let attempt = 0; attempt < TAKE_ATTEMPTS && refused.length > 0; attempt++) {
+      // They leave together: with a round trip between them, a peer that is nearer to the broker would always probe first.
+      [, refused] = await Promise.all([this.unlock(PROBE, refused), this.lock(name, refused)]);
+    }
+    return refused;
   }
 
   /** Those of the locks that some member holds. */
