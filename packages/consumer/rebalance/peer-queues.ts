@@ -5,6 +5,7 @@ const LOOK_MS = 2000;
 const QUEUES_PER_LOOK = 16;
 
 interface Reading {
+  readonly queue: MessageQueue;
   readonly committed: number;
   readonly maxOffset: number;
   readonly isStuck: boolean;
@@ -13,12 +14,17 @@ interface Reading {
 /**
  * Watches the offsets of peers' queues on one broker. Messages that wait while the offset stands still are the sign
  * on which a peer is challenged. A broker logs each challenge, and does not log these reads.
+ *
+ * Each look reads a sample that is spread over all the queues, so that it covers every peer. The next look reads those
+ * again in which messages waited, so the time to find a frozen peer does not grow with the number of its busy queues.
  */
 export class PeerQueues {
   readonly #api: QueueApi;
   readonly #consumerGroup: string;
   readonly #readings = new Map<string, Reading>();
   #queues: readonly MessageQueue[] = [];
+  /** The readings of the last look that the next one follows up, the stuck ones first. */
+  #waiting: readonly Reading[] = [];
   #turn = 0;
   #dueAt = 0;
 
@@ -28,31 +34,50 @@ export class PeerQueues {
   }
 
   get anyStuck(): boolean {
-    return [...this.#readings.values()].some(({ isStuck }) => isStuck);
+    return this.#waiting.some(({ isStuck }) => isStuck);
   }
 
   watch(queues: readonly MessageQueue[]): void {
     this.#queues = queues;
     const keys = new Set(queues.map(queueKey));
     for (const key of this.#readings.keys()) if (!keys.has(key)) this.#readings.delete(key);
+    this.#waiting = this.#waiting.filter(({ queue }) => keys.has(queueKey(queue)));
   }
 
   tick(at: number): void {
     if (at < this.#dueAt || this.#queues.length === 0) return;
     this.#dueAt = Infinity;
-    if (this.#turn >= this.#queues.length) this.#turn = 0;
-    const queues = this.#queues.slice(this.#turn, (this.#turn += QUEUES_PER_LOOK));
-    const reads = queues.map((queue) => this.#read(queue).catch(() => this.#readings.delete(queueKey(queue))));
-    void Promise.all(reads).then(() => (this.#dueAt = at + LOOK_MS));
+    void this.#look().then(() => (this.#dueAt = at + LOOK_MS));
   }
 
-  async #read(queue: MessageQueue): Promise<void> {
+  async #look(): Promise<void> {
+    const turns = Math.ceil(this.#queues.length / QUEUES_PER_LOOK);
+    const turn = this.#turn++ % turns;
+    const sample = this.#queues.filter((_, index) => index % turns === turn);
+    const sampled = new Set(sample.map(queueKey));
+    const again = this.#waiting.map(({ queue }) => queue).filter((queue) => !sampled.has(queueKey(queue)));
+    const readings = (await Promise.all([...sample, ...again].map((queue) => this.#read(queue)))).flat();
+    const fresh = readings.filter(
+      (it) => !it.isStuck && it.committed !== it.maxOffset && sampled.has(queueKey(it.queue)),
+    );
+    this.#waiting = [...readings.filter(({ isStuck }) => isStuck), ...fresh].slice(0, QUEUES_PER_LOOK);
+  }
+
+  /** Gives nothing for a queue that is idle or cannot be read. */
+  async #read(queue: MessageQueue): Promise<Reading[]> {
     const last = this.#readings.get(queueKey(queue));
-    const maxOffset = await this.#api.maxOffset(queue);
-    if (last?.maxOffset === maxOffset && last.committed === maxOffset) return;
-    const committed = (await this.#api.committed(this.#consumerGroup, queue)).offset ?? 0;
-    // An offset past the end is stuck too: its queue has been created again.
-    const isStuck = committed === last?.committed && committed !== last.maxOffset;
-    this.#readings.set(queueKey(queue), { committed, maxOffset, isStuck });
+    try {
+      const maxOffset = await this.#api.maxOffset(queue);
+      if (last?.maxOffset === maxOffset && last.committed === maxOffset) return [];
+      const committed = (await this.#api.committed(this.#consumerGroup, queue)).offset ?? 0;
+      // An offset past the end is stuck too: its queue has been created again.
+      const isStuck = committed === last?.committed && committed !== last.maxOffset;
+      const reading = { queue, committed, maxOffset, isStuck };
+      this.#readings.set(queueKey(queue), reading);
+      return [reading];
+    } catch {
+      this.#readings.delete(queueKey(queue));
+      return [];
+    }
   }
 }
