@@ -22,6 +22,23 @@ async function stage(messages = ['a'], queues = 2) {
   return { topic, group, why, finds, start: (options) => startConsumer(cluster, group, topic, options) };
 }
 
+/** Has the broker list a member that reads nothing and answers nothing. */
+function register(clientID: string, groupName: string, topic: string) {
+  const data = {
+    groupName,
+    consumeType: 'CONSUME_PASSIVELY',
+    messageModel: 'CLUSTERING',
+    consumeFromWhere: 'CONSUME_FROM_LAST_OFFSET',
+    subscriptionDataSet: [toSubscriptionData(topic, toSelector(), 1)],
+  };
+  return cluster.call(
+    'broker-a',
+    RequestCode.HEART_BEAT,
+    {},
+    { clientID, producerDataSet: [], consumerDataSet: [data] },
+  );
+}
+
 test('a healthy group has no problem, and its dead letters are pointed out', async () => {
   const { topic, group, start, finds, why } = await stage();
   await start({ listener: ([message], context) => context.deadLetter(message) });
@@ -62,20 +79,7 @@ test('conflicting subscriptions', async () => {
 test('two consumers with one client id', async () => {
   const { topic, group, start, finds } = await stage();
   const clientID = (await start()).status().clientId;
-  const subscriptionDataSet = [toSubscriptionData(topic, toSelector(), 1)];
-  const twin = {
-    groupName: group,
-    consumeType: 'CONSUME_PASSIVELY',
-    messageModel: 'CLUSTERING',
-    consumeFromWhere: 'CONSUME_FROM_LAST_OFFSET',
-    subscriptionDataSet,
-  };
-  await cluster.call(
-    'broker-a',
-    RequestCode.HEART_BEAT,
-    {},
-    { clientID, producerDataSet: [], consumerDataSet: [twin] },
-  );
+  await register(clientID, group, topic);
   expect(await finds('DUPLICATE_CLIENT_ID')).toContain(clientID);
 });
 
@@ -98,6 +102,15 @@ test('a stuck offset, with the message and the member', async () => {
   expect(await finds('STUCK_OFFSET')).toContain(
     `"${msgId}", from offset 1 of "${topic}@broker-a#0", which "${consumer.status().clientId}" owns`,
   );
+});
+
+test('a member that is listed and does not answer is named as the cause, and not the listener', async () => {
+  const { topic, group, finds } = await stage(['a'], 1);
+  await cluster.commit(group, (await cluster.queues(topic))[0], 0);
+  await register('10.0.0.1@gone', group, topic);
+  const line = await finds('STUCK_OFFSET');
+  expect(line).toMatch(/"10.0.0.1@gone".* frozen, or have left/);
+  expect(line).not.toContain('A listener is slow');
 });
 
 test('a filter that matches nothing, with the tags that there are', async () => {

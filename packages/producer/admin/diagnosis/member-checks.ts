@@ -39,7 +39,7 @@ export function checkMembers({ group, members, subscriptions }: GroupView, topic
   const silent = members.filter((member) => !member.queues).map((member) => member.clientId);
   if (silent.length > 0) {
     const effect =
-      'so queue owners and subscriptions could not all be checked. It may be hung, or a client that never does.';
+      'so queue owners and subscriptions could not all be checked. It may be frozen, have left, or be a client that never does.';
     findings.push(note('MEMBER_SILENT', `${some(silent)} did not describe itself, ${effect}`));
   }
   return findings;

@@ -85,10 +85,10 @@ export async function checkProgress(
   lags: readonly QueueLag[],
   observeMs: number,
 ): Promise<Finding[]> {
-  const blind = view.members.some((member) => !member.queues);
+  const silent = view.members.filter((member) => !member.queues).map((member) => member.clientId);
   const waiting = await fanOut(lags, async (row) => {
     const subscription = view.subscriptions.find((it) => it.topic === row.topic);
-    if (row.lag === 0 || (row.owner === undefined && !(blind && subscription))) return [];
+    if (row.lag === 0 || (row.owner === undefined && !(silent.length > 0 && subscription))) return [];
     // Messages that the filter passes over are committed late, and are no sign of trouble.
     const to = Math.min(row.brokerOffset, row.brokerOffset - row.lag + SAMPLE_SIZE);
     const next = await firstStored(context, row, { from: row.consumerOffset, to, selector: selectorOf(subscription) });
@@ -104,8 +104,11 @@ export async function checkProgress(
   const { row, msgId } = worst;
   const what = `The offset has not moved in ${observeMs / 1000} s on ${some(stuck.map((it) => queueKey(it.row)))}.`;
   const where = `The oldest message waiting is ${quote(msgId)}, from offset ${row.consumerOffset} of ${quote(queueKey(row))}`;
-  const causes = 'A listener is slow, hangs or keeps failing on it, or the consumer is paused or does not commit.';
-  return [problem('STUCK_OFFSET', `${what} ${where}${row.owner ? `, which ${quote(row.owner)} owns` : ''}. ${causes}`)];
+  const cause =
+    row.owner === undefined
+      ? `No member that answers owns it, and ${some(silent)} did not answer. Such a member may be frozen, or have left although the broker lists it for up to 2 minutes more. If it is a client that never answers, check its listener.`
+      : 'A listener is slow, hangs or keeps failing on it, or the consumer is paused or does not commit.';
+  return [problem('STUCK_OFFSET', `${what} ${where}${row.owner ? `, which ${quote(row.owner)} owns` : ''}. ${cause}`)];
 }
 
 export async function checkDeadLetters(context: AdminContext, { group, brokerNames }: GroupView): Promise<Finding[]> {
