@@ -35,12 +35,13 @@ export class GroupNotes {
     this.#consumerGroup = consumerGroup;
   }
 
-  /** 0 if there is none, which is also how 4.x answers. A server that refuses such requests holds no notes. */
+  /** 0 if there is none, which is also how 4.x answers. A server that always refuses such requests holds no notes. */
   async read(key: NoteKey): Promise<number> {
     try {
       return (await this.#instance.queues.committed(this.#consumerGroup, this.#placeOf(key))).offset ?? 0;
     } catch (error) {
-      if (error instanceof BrokerError && error.responseCode !== ResponseCode.SYSTEM_BUSY) return 0;
+      const isLasting = error instanceof BrokerError && !error.retriable;
+      if (isLasting || isRefusal(error, ResponseCode.TOPIC_NOT_EXIST)) return 0;
       throw error;
     }
   }

@@ -3,7 +3,7 @@ import { fanOut } from '../../client/fan-out';
 import type { MQClientInstance } from '../../client/mq-client-instance';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { AUTO_CREATE_TOPIC } from '../../protocol/names';
-import { ConnectionError, isOutage } from '../../remoting/errors';
+import { ConnectionError, isOutage, RocketMQError } from '../../remoting/errors';
 import type { GroupNotes, NoteKey } from './group-notes';
 import type { OffsetStore } from './offset-store';
 
@@ -95,7 +95,11 @@ export class TopicsOnBrokers implements KnownTopics {
     const { routes } = this.#instance;
     // A proxy does not list the cluster, but it gives the route of this topic, which brokers have by default.
     const cluster = await routes.nameServers.clusterInfo().catch(() => undefined);
-    if (!cluster) return this.#brokersOf(AUTO_CREATE_TOPIC);
+    if (!cluster) {
+      const brokerNames = await this.#brokersOf(AUTO_CREATE_TOPIC);
+      if (brokerNames.length > 0) return brokerNames;
+      throw new RocketMQError('NOT_SUPPORTED', 'namesrvAddr seems to be a proxy, which does not list brokers.');
+    }
     const brokers = Object.values(cluster.brokerAddrTable);
     for (const broker of brokers) routes.learn(broker);
     return brokers.map(({ brokerName }) => brokerName).sort();

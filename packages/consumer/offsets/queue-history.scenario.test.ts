@@ -48,6 +48,26 @@ test.concurrent.each([3, 20, 50])('a stopped group reads all %i messages of a to
   expect({ bodies: last.bodies(), faults: faultsOf(last) }).toEqual({ bodies: ['200'], faults: [] });
 });
 
+test.concurrent('a failure to read the notes, as a proxy reports one, is not taken for having none', async () => {
+  const { topic, group, start, member } = await consumed();
+  await member.shutdown();
+  await recreate(topic, 50);
+  const faults = await cluster.faults();
+  let failures = 4;
+  faults.intercept(
+    ({ code, ext }) => code === RequestCode.QUERY_CONSUMER_OFFSET && ext.topic === `%RETRY%${group}`,
+    ({ ext, reply, forward }) =>
+      Number(ext.queueId) >= 2 ** 29 && failures-- > 0
+        ? reply({ code: ResponseCode.SYSTEM_ERROR, remark: 'wait response timeout' })
+        : forward(),
+  );
+  const next = recordingConsumer({ ...strictTail, consumerGroup: group, namesrvAddr: faults.namesrvAddr });
+  next.subscribe(topic);
+  await next.start({ waitForCluster: true });
+  await received(next, range(100, 150));
+  expect(delivered(next)).toEqual(range(100, 150));
+});
+
 test.concurrent.each([3, 50])('a running group reads all %i messages of a topic created again', async (count) => {
   const { topic, member } = await consumed();
   await recreate(topic, count);

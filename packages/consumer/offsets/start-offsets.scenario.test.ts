@@ -151,22 +151,65 @@ test.concurrent.each([
   },
 );
 
-test.concurrent('a start on a missing topic that cannot be stored is reported, and stored later', async () => {
-  const [name, faults] = [cluster.newTopicName(), await cluster.faults()];
-  const options = { ...strictTail, consumerGroup: cluster.newGroup(), namesrvAddr: faults.namesrvAddr };
-  const [before, after] = [recordingConsumer(options), recordingConsumer(options)];
-  for (const member of [before, after]) member.subscribe(name);
-  await Promise.all(cluster.brokerNames.map((broker) => faults.refuseConnections(broker)));
-  await before.start();
-  expect(faultsOf(before)).toEqual(['TOPIC_NOT_FOUND', 'START_NOT_STORED']);
-  await faults.heal();
+describe('a start on a missing topic', () => {
   const isNote = ({ code, ext }) => code === RequestCode.UPDATE_CONSUMER_OFFSET && ext.commitOffset === '1';
-  await faults.intercept(isNote, ({ forward }) => forward()).first;
-  await before.shutdown();
-  await cluster.createTopic({ name });
-  await cluster.publish(name, bodies(0, 10));
-  await after.start();
-  await until(() => after.seen.length === 10);
+
+  async function missingTopic() {
+    const [name, faults] = [cluster.newTopicName(), await cluster.faults()];
+    const options = { ...strictTail, consumerGroup: cluster.newGroup(), namesrvAddr: faults.namesrvAddr };
+    const newMember = (extra) => {
+      const member = recordingConsumer({ ...options, ...extra });
+      member.subscribe(name);
+      return member;
+    };
+    const expectNothingSkipped = async () => {
+      await cluster.createTopic({ name });
+      await cluster.publish(name, bodies(0, 10));
+      const after = newMember();
+      await after.start();
+      await until(() => after.seen.length >= 10);
+      expect(delivered(after)).toEqual(range(0, 10));
+    };
+    return { faults, newMember, expectNothingSkipped };
+  }
+
+  test.concurrent('rejects or waits while no broker can be reached to store it', async () => {
+    const { faults, newMember, expectNothingSkipped } = await missingTopic();
+    await Promise.all(cluster.brokerNames.map((broker) => faults.refuseConnections(broker)));
+    await expect(newMember().start()).rejects.toMatchObject({ name: 'ConnectionError' });
+    const before = newMember();
+    const starting = before.start({ waitForCluster: true });
+    await until(() => faultsOf(before).some((code) => code.endsWith('_UNREACHABLE')));
+    await faults.heal();
+    await starting;
+    await before.shutdown();
+    await expectNothingSkipped();
+  });
+
+  test.concurrent('needs no broker if the topic would be read from its beginning anyway', async () => {
+    const { faults, newMember } = await missingTopic();
+    await Promise.all(cluster.brokerNames.map((broker) => faults.refuseConnections(broker)));
+    await using member = newMember({ consumeFromWhere: 'CONSUME_FROM_FIRST_OFFSET' });
+    await member.start();
+    expect(faultsOf(member)).toEqual(['TOPIC_NOT_FOUND']);
+  });
+
+  test.concurrent('that the brokers refuse to store is reported, and stored later', async () => {
+    const { faults, newMember, expectNothingSkipped } = await missingTopic();
+    let refusing = true;
+    let stored = false;
+    faults.intercept(isNote, async ({ reply, forward }) => {
+      if (refusing) reply({ code: ResponseCode.NO_PERMISSION, remark: 'not now' });
+      else stored ||= (await forward())?.code === ResponseCode.SUCCESS;
+    });
+    const before = newMember();
+    await before.start();
+    expect(faultsOf(before)).toEqual(['TOPIC_NOT_FOUND', 'START_NOT_STORED']);
+    refusing = false;
+    await until(() => stored);
+    await before.shutdown();
+    await expectNothingSkipped();
+  });
 });
 
 test.concurrent.each([

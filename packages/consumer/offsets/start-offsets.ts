@@ -6,7 +6,7 @@ import type { TopicRoute } from '../../client/routes';
 import { ResponseCode } from '../../protocol/codes';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { isRetryTopic } from '../../protocol/names';
-import { messageOf, quote, RocketMQError } from '../../remoting/errors';
+import { isOutage, messageOf, quote, RocketMQError } from '../../remoting/errors';
 import { Backoff, now, sleep } from '../../remoting/time';
 import type { ConsumerConfig } from '../consumer-options';
 import type { Health } from '../health';
@@ -33,6 +33,8 @@ export class StartOffsets {
   readonly #health: Health;
   readonly #known: KnownTopics;
   readonly #settled = new Set<string>();
+  /** Topics whose note is stored, or is being tried again in the background. */
+  readonly #noted = new Set<string>();
   /** Brokers that run 4.x. */
   readonly #inexact = new Set<string>();
 
@@ -56,17 +58,25 @@ export class StartOffsets {
 
   /** Runs before a topic's first rebalance, over all its queues, also those that cannot be read now. */
   async settle(topic: string, route: TopicRoute | undefined, member: boolean): Promise<void> {
-    if (this.#settled.has(topic) || isRetryTopic(topic)) return;
+    if (this.#noted.has(topic) || isRetryTopic(topic)) return;
     const queues = (route?.queueCounts ?? []).flatMap(({ brokerName, count }) =>
       Array.from({ length: count }, (_, queueId) => ({ topic, brokerName, queueId })),
     );
-    if (queues.length > 0) await this.#settle(topic, queues, member);
+    if (queues.length > 0 && !this.#settled.has(topic)) await this.#settle(topic, queues, member);
     this.#settled.add(topic);
     // Only now, or a peer would take the start offsets that are still missing for "from the beginning".
     const wasKnown = await this.#note(topic, route).catch((cause: unknown) => {
-      if (!route && !this.#signal.aborted) this.#health.fault(topic, notStored(topic, cause));
+      if (!route) this.#missingTopicNotNoted(topic, cause);
     });
+    this.#noted.add(topic);
     if (!wasKnown) void this.#keepNoting(topic);
+  }
+
+  /** An outage or a failing store fails the start. A refusal may last, and must not stop a service whose topic comes later. */
+  #missingTopicNotNoted(topic: string, cause: unknown): void {
+    if (this.#signal.aborted || this.#config.consumeFromWhere === 'CONSUME_FROM_FIRST_OFFSET') return;
+    if (isOutage(cause) || !(this.#store instanceof RemoteBrokerOffsetStore)) throw cause;
+    this.#health.fault(topic, notStored(topic, cause));
   }
 
   /** Resolves to true if the topic was known already. */
