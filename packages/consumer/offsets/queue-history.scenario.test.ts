@@ -49,7 +49,7 @@ test.concurrent.each([3, 20, 50])('a stopped group reads all %i messages of a to
 });
 
 test.concurrent('a failure to read the notes, as a proxy reports one, is not taken for having none', async () => {
-  const { topic, group, start, member } = await consumed();
+  const { topic, group, member } = await consumed();
   await member.shutdown();
   await recreate(topic, 50);
   const faults = await cluster.faults();
