@@ -57,12 +57,15 @@ function mayOverlap({ history, group }: Reading, earlier: Delivery, later: Deliv
   if (member === later.member) return false;
   if (member.endedAt <= at) return true;
   const troubles = troublesOf(history, member, copy.brokerName).filter((it) => it.kind !== 'name server');
-  // A lock is renewed after a third of its time, so two thirds are left when the trouble begins.
-  const lastsMs = ((group.orderlyLeaseMs ?? Limit.lockMs) * 2) / 3;
-  let cutOffSince = at;
-  for (const trouble of troubles.toReversed())
-    if (touches(trouble, cutOffSince, at)) cutOffSince = Math.min(cutOffSince, trouble.from);
-  if (at - cutOffSince >= lastsMs) return true;
+  // A lock is renewed after a third of its time, so two thirds are left when the trouble begins. A lease begins with it.
+  const lastsMs = group.orderlyLeaseMs ?? (Limit.lockMs * 2) / 3;
+  let [cutOffSince, cutOffUntil] = [at, -Infinity];
+  for (const trouble of troubles.toReversed()) {
+    if (!touches(trouble, cutOffSince, at)) continue;
+    cutOffSince = Math.min(cutOffSince, trouble.from);
+    cutOffUntil = Math.max(cutOffUntil, trouble.to + Limit.requestMs + Limit.roundTripsMs);
+  }
+  if (Math.min(at, cutOffUntil) - cutOffSince >= lastsMs) return true;
   return troubles.some(
     (restart) =>
       restart.forgetsLocks === true &&

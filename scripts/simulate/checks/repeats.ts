@@ -49,7 +49,7 @@ const CAUSES: Readonly<Record<string, (repeat: Repeat) => boolean>> = {
       const leftAt = departures(first.member, first.copy.queue).find(
         (at) => at >= delivery.startedAt && at + drainTimeoutMs <= Math.min(endOf(delivery), again.startedAt),
       );
-      return leftAt !== undefined;
+      return leftAt !== undefined && (delivery === first || !mustHandBack(reading, delivery, leftAt + drainTimeoutMs));
     }),
 
   'a local retry as the queue was left': ({ first, again, blockers }) =>
@@ -137,6 +137,12 @@ function sendBackMayHaveFailed({ history }: Reading, delivery: Delivery): boolea
   const at = sentBackAt(delivery);
   const troubles = troublesOf(history, delivery.member, delivery.copy.brokerName);
   return at !== Infinity && troubles.some((trouble) => touches(trouble, at, at + Limit.roundTripsMs));
+}
+
+/** Whether nothing kept a member from handing back a message that was unfinished at a time, and committing past it. */
+function mustHandBack({ history, group }: Reading, { member, copy }: Delivery, at: number): boolean {
+  const troubles = troublesOf(history, member, copy.brokerName);
+  return sendsBack(group) && !troubles.some((trouble) => touches(trouble, at, at + Limit.handBackMs));
 }
 
 /** From when its member's offset could pass a message, following its retries in place. */
