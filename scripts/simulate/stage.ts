@@ -1,6 +1,7 @@
 import type { ClientOptions, MemoryOffsetStore, MessageQueue } from '../../packages';
 import { RequestCode } from '../../packages/protocol/codes';
 import { queueKey } from '../../packages/protocol/message-queue';
+import { isRetryTopic } from '../../packages/protocol/names';
 import type { MockCluster } from '../../test-broker';
 import type { Dice } from './dice';
 import { Fleet } from './fleet';
@@ -72,8 +73,14 @@ export class Stage implements Machinery {
     return `${key} `.padEnd(this.world.bodyBytes, '.');
   }
 
+  /** None for a retry topic that no heartbeat has created yet. */
   queuesOf(topic: string): MessageQueue[] {
-    return this.cluster.offsets('nobody', topic).map(({ brokerName, queueId }) => ({ topic, brokerName, queueId }));
+    try {
+      return this.cluster.offsets('nobody', topic).map(({ brokerName, queueId }) => ({ topic, brokerName, queueId }));
+    } catch (error) {
+      if (isRetryTopic(topic)) return [];
+      throw error;
+    }
   }
 
   /** Notes a topic's records in the history. Call it before any of them can vanish. */

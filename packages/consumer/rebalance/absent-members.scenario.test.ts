@@ -222,6 +222,29 @@ describe('orderlyLeaseMs', () => {
     },
   );
 
+  test.concurrent('releases no lock on the word of a proxy that may not list every member yet', async () => {
+    const { topic, start } = await stage(cluster, ['0']);
+    const briefly = { ...orderly, orderlyLeaseMs: 2000, drainTimeoutMs: 0 };
+    const [ownerLink, newProxy] = [await cluster.faults(), await cluster.faults()];
+    const listOnlyItself = (faults) => {
+      const heartbeats = faults.intercept(RequestCode.HEART_BEAT, async ({ forward, reply }) =>
+        reply({ ...(await forward()), ext: { TRACE_ON: 'true' } }),
+      );
+      faults.intercept(RequestCode.GET_CONSUMER_LIST_BY_GROUP, ({ reply }) => {
+        const consumerIdList = heartbeats.requests.slice(0, 1).map(({ body }) => JSON.parse(body).clientID);
+        reply({ code: 0, body: Buffer.from(JSON.stringify({ consumerIdList })) });
+      });
+    };
+    [ownerLink, newProxy].forEach(listOnlyItself);
+    const owner = await start(never, { ...briefly, namesrvAddr: ownerLink.namesrvAddr });
+    await until(() => owner.seen.length === 1);
+    const requests = newProxy.intercept(naming(RequestCode.LOCK_BATCH_MQ, topic));
+    const releases = newProxy.intercept(naming(RequestCode.UNLOCK_BATCH_MQ, topic));
+    const other = await start(undefined, { ...briefly, namesrvAddr: newProxy.namesrvAddr });
+    await until(() => other.seen.length > 0 || requests.requests.length >= 20, 'lock requests for several leases');
+    expect({ seen: other.seen.length, releases: releases.requests.length }).toEqual({ seen: 0, releases: 0 });
+  });
+
   test.concurrent('is refused without consumeOrderly', async () => {
     const consumer = recordingConsumer({ consumerGroup: 'g', namesrvAddr: cluster.namesrvAddr, orderlyLeaseMs: 4000 });
     consumer.subscribe('t');

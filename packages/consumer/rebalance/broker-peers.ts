@@ -98,7 +98,10 @@ export class BrokerPeers {
           (id) => !this.#watch.isDead(id),
         ),
       allQueues: () => allQueues().filter((queue) => queue.brokerName === brokerName),
-      release: (name, queues) => groups.unlock(brokerName, this.#owner(name), queues),
+      release: async (name, queues) => {
+        await groups.unlock(brokerName, this.#owner(name), queues);
+        this.queueLocks.retryRefused();
+      },
     });
   }
 

@@ -96,6 +96,12 @@ export class QueueLocks {
     void this.#task.run();
   }
 
+  /** Asks again at once for the locks that are being refused, as their holder's may just have been released. */
+  retryRefused(): void {
+    for (const lock of this.#wanted.values()) if (lock.refusedAt !== undefined) lock.dueAt = 0;
+    void this.#task.run();
+  }
+
   /** Stops renewing a lock, and leaves it to expire. */
   forget(queue: MessageQueue): void {
     this.#wanted.delete(queueKey(queue));

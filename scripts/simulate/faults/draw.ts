@@ -1,10 +1,27 @@
 import type { Dice } from '../dice';
+import { seconds } from '../trace';
 import type { World } from '../world';
 import type { Fault, FaultKind, Target } from './fault';
 import * as links from './links';
 import * as members from './members';
 import * as operator from './operator';
 import * as servers from './servers';
+
+/** Has one fault strike while another lasts, for overlaps that chance alone would seldom bring. */
+function amid(lasting: FaultKind, sudden: FaultKind): FaultKind {
+  return (target) => {
+    const afterMs = target.dice.between(300, 1500);
+    const forMs = target.forMs + afterMs + target.group.drainTimeoutMs;
+    const [first, second] = [lasting({ ...target, forMs }), sudden(target)];
+    if (!first || !second) return first;
+    return {
+      text: `${first.text}; after ${seconds(afterMs)}, ${second.text}`,
+      run: async (stage) => {
+        await Promise.all([first.run(stage), stage.scheduler.sleep(afterMs).then(() => second.run(stage))]);
+      },
+    };
+  };
+}
 
 /** The families of faults. A kind that is listed twice is drawn twice as often. */
 const FAMILIES: readonly (readonly FaultKind[])[] = [
@@ -15,6 +32,7 @@ const FAMILIES: readonly (readonly FaultKind[])[] = [
   [servers.restart, servers.crash, servers.stall, servers.switchMaster, servers.nameServers],
   [links.cut, links.cut, links.silence, links.partition, links.oneWay, links.slowLink],
   [links.requests],
+  [members.deploy, members.leave, links.cut, links.partition].map((sudden) => amid(members.listeners, sudden)),
   [operator.resize, operator.reset, operator.recreate],
 ];
 
