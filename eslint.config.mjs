@@ -3,7 +3,20 @@ import { defineConfig } from 'eslint/config';
 import tseslint from 'typescript-eslint';
 
 /** A package may import only those before it. */
-const layers = ['remoting', 'protocol', 'client', 'producer', 'consumer', 'container', 'cli'];
+const layers = [
+  'support',
+  'remoting',
+  'compression',
+  'protocol',
+  'client',
+  'producer',
+  'dispatch',
+  'consumer',
+  'admin',
+  'container',
+  'integrations',
+  'cli',
+];
 const tests = ['**/*.test.ts', '**/*.fixture.ts'];
 
 const forbidImports = (files, folders) => ({
@@ -16,7 +29,7 @@ const forbidImports = (files, folders) => ({
         patterns: [
           {
             regex: `^(\\.\\./)+(packages/)?(${[...folders, 'scripts', 'docs'].join('|')})(/|$)|^rocketmq-remoting`,
-            message: `Imports go one way: ${layers.join(' < ')}. The mock imports remoting and protocol only.`,
+            message: `Imports go one way: ${layers.join(' < ')}. The mock imports nothing from client on.`,
           },
         ],
       },
@@ -32,15 +45,15 @@ const forbidImports = (files, folders) => ({
         'clearInterval',
         'clearImmediate',
         'queueMicrotask',
-      ].map((name) => ({ name, message: 'Import it from remoting/timers.' })),
-      { name: 'performance', message: 'Use now() from remoting/time.' },
+      ].map((name) => ({ name, message: 'Import it from support/timers.' })),
+      { name: 'performance', message: 'Use now() from support/time.' },
     ],
-    // The simulation replaces remoting/platform.ts, and can repeat a run only if nothing goes around it.
+    // The simulation replaces support/platform.ts, and can repeat a run only if nothing goes around it.
     'no-restricted-properties': [
       'error',
-      { object: 'Math', property: 'random', message: 'Import it from remoting/random.' },
-      { object: 'performance', property: 'now', message: 'Use now() from remoting/time.' },
-      { object: 'Date', property: 'now', message: 'Use wallClock() from remoting/time.' },
+      { object: 'Math', property: 'random', message: 'Import it from support/random.' },
+      { object: 'performance', property: 'now', message: 'Use now() from support/time.' },
+      { object: 'Date', property: 'now', message: 'Use wallClock() from support/time.' },
     ],
   },
 });
@@ -74,6 +87,6 @@ export default defineConfig(
       ...(layer === 'cli' ? [] : ['test-broker']),
     ]),
   ),
-  forbidImports('test-broker/**/*.ts', layers.slice(2)),
-  { files: ['packages/remoting/platform.ts'], rules: { 'no-restricted-properties': 'off' } },
+  forbidImports('test-broker/**/*.ts', layers.slice(layers.indexOf('client'))),
+  { files: ['packages/support/platform.ts'], rules: { 'no-restricted-properties': 'off' } },
 );

@@ -1,6 +1,7 @@
+export * from './admin';
 export type { ClientOptions, OutgoingRequest, RPCHook } from './client/client-options';
 export { AccessDeniedError, BrokerError, TopicNotFoundError } from './client/errors';
-export { ServiceState } from './client/service-state';
+export { ServiceState } from './support/service-state';
 export type { Consumer } from './consumer/consumer';
 export type { StartOptions } from './consumer/consumer-impl';
 export type { FilterMessageHook } from './consumer/filter-hooks';
@@ -31,7 +32,7 @@ export {
   type MessageListener,
 } from './consumer/push/listener';
 export type { PushConsumerOptions } from './consumer/push/push-options';
-export * from './consumer/rebalance/strategies';
+export * from './consumer/group/strategies';
 export type { ConsumerStatus, Counters, Problem, QueueStatus } from './consumer/status';
 export * from './producer';
 export { MessageExt } from './protocol/message-ext';
@@ -46,6 +47,7 @@ export {
   RocketMQError,
   TimeoutError,
   TlsError,
-} from './remoting/errors';
-export type { Logger } from './remoting/logger';
+} from './support/errors';
+export type { Logger } from './support/logger';
 export type { Credentials, CredentialsProvider } from './remoting/signer';
+export type { ErrorCode } from './support/error-codes';

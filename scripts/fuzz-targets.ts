@@ -2,7 +2,7 @@
 import Long from 'long';
 import { encodeBatch } from '../packages/protocol/batch';
 import { MessageFlag } from '../packages/protocol/codes';
-import { compressBody, type CompressionType, inflateBody, loadCodec } from '../packages/protocol/compression';
+import { compressBody, type CompressionType, inflateBody, loadCodec } from '../packages/compression/compression';
 import { parseBody } from '../packages/protocol/json';
 import { MessageExt } from '../packages/protocol/message-ext';
 import { Namespace } from '../packages/protocol/names';

@@ -8,9 +8,9 @@ import path from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { inspect, parseArgs } from 'node:util';
 import { isMainThread, Worker, workerData } from 'node:worker_threads';
-import { messageOf, RocketMQError } from '../packages/remoting/errors';
-import { integer, oneOf } from '../packages/remoting/options';
-import { now, within } from '../packages/remoting/time';
+import { messageOf, RocketMQError } from '../packages/support/errors';
+import { integer, oneOf } from '../packages/support/options';
+import { now, within } from '../packages/support/time';
 import { type Target, TARGETS } from './fuzz-targets';
 
 const MAX_INPUT_BYTES = 256 * 1024;

@@ -1,5 +1,5 @@
-import { wallClock } from '../packages/remoting/time';
-import { clearTimeout, setTimeout } from '../packages/remoting/timers';
+import { wallClock } from '../packages/support/time';
+import { clearTimeout, setTimeout } from '../packages/support/timers';
 
 const MAX_TIMER_MS = 2 ** 31 - 1;
 

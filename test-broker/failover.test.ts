@@ -1,5 +1,5 @@
 import { parseBody } from '../packages/protocol/json';
-import { within } from '../packages/remoting/time';
+import { within } from '../packages/support/time';
 import { until } from '../scripts/scenario';
 import { MockCluster, RequestCode, ResponseCode } from '.';
 import { RawClient } from './raw-client.fixture';

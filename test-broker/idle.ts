@@ -1,6 +1,6 @@
 import { type MessageQueue, queueKey } from '../packages/protocol/message-queue';
 import { deadLetterTopicOf, groupRule, isRetryTopic, topicRule } from '../packages/protocol/names';
-import { quote, TimeoutError } from '../packages/remoting/errors';
+import { quote, TimeoutError } from '../packages/support/errors';
 import {
   boolean,
   duration,
@@ -9,8 +9,8 @@ import {
   readOptions,
   type Rules,
   withDefault,
-} from '../packages/remoting/options';
-import { now, sleep, within } from '../packages/remoting/time';
+} from '../packages/support/options';
+import { now, sleep, within } from '../packages/support/time';
 import { askOffsets } from './broker/admin';
 import type { Broker } from './broker/broker';
 

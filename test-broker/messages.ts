@@ -1,12 +1,12 @@
 import { isUint8Array } from 'node:util/types';
-import { loadCodec } from '../packages/protocol/compression';
+import { loadCodec } from '../packages/compression/compression';
 import { MessageExt } from '../packages/protocol/message-ext';
 import type { MessageQueue } from '../packages/protocol/message-queue';
 import { Namespace, topicRule } from '../packages/protocol/names';
 import { type Properties, Property } from '../packages/protocol/properties';
 import { RecordSet } from '../packages/protocol/record-set';
 import { encodeHost } from '../packages/protocol/host';
-import { IllegalStateError } from '../packages/remoting/errors';
+import { IllegalStateError } from '../packages/support/errors';
 import {
   integer,
   optional,
@@ -16,8 +16,8 @@ import {
   type Rules,
   text,
   withDefault,
-} from '../packages/remoting/options';
-import { randomHex } from '../packages/remoting/random';
+} from '../packages/support/options';
+import { randomHex } from '../packages/support/random';
 
 /** A message for `publish`. */
 export interface MockMessage {

@@ -3,7 +3,7 @@ import { connect } from 'node:net';
 import { deflateSync } from 'node:zlib';
 import fc from 'fast-check';
 import { encodeBatch } from '../packages/protocol/batch';
-import { compressBody } from '../packages/protocol/compression';
+import { compressBody } from '../packages/compression/compression';
 import { parseBody, serializeBody } from '../packages/protocol/json';
 import { splitAddress } from '../packages/remoting/address';
 import { encodeFrame } from '../packages/remoting/command';

@@ -1,7 +1,7 @@
 import type { MessageExt } from '../packages/protocol/message-ext';
 import type { MessageQueue } from '../packages/protocol/message-queue';
 import { deadLetterTopicOf, groupRule, topicRule } from '../packages/protocol/names';
-import { IllegalStateError, InvalidArgumentError, quote } from '../packages/remoting/errors';
+import { IllegalStateError, InvalidArgumentError, quote } from '../packages/support/errors';
 import {
   boolean,
   integer,
@@ -11,7 +11,7 @@ import {
   readOptions,
   text,
   withDefault,
-} from '../packages/remoting/options';
+} from '../packages/support/options';
 import { removeTopic } from './broker/admin';
 import { type Broker, DEFAULT_GROUP_CONFIG } from './broker/broker';
 import { BrokerSet } from './broker/broker-set';

@@ -4,7 +4,7 @@ import { readFields } from '../packages/protocol/fields';
 import { serializeBody } from '../packages/protocol/json';
 import { Requests } from '../packages/protocol/requests';
 import type { Command, Payload } from '../packages/remoting/command';
-import { quote } from '../packages/remoting/errors';
+import { quote } from '../packages/support/errors';
 import { type Broker, CLUSTER_NAME } from './broker/broker';
 import { notModelled, success } from './broker/replies';
 import { OperatorRequests } from './requests';

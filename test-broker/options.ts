@@ -1,6 +1,6 @@
 import { DELAY_LEVELS_MS } from '../packages/protocol/codes';
 import { topicRule } from '../packages/protocol/names';
-import { InvalidArgumentError } from '../packages/remoting/errors';
+import { InvalidArgumentError } from '../packages/support/errors';
 import {
   boolean,
   duration,
@@ -12,7 +12,7 @@ import {
   type Rule,
   type Rules,
   withDefault,
-} from '../packages/remoting/options';
+} from '../packages/support/options';
 
 /** The options of `MockCluster.start`. */
 export interface MockClusterOptions {

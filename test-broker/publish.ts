@@ -1,6 +1,6 @@
 import type { MessageQueue } from '../packages/protocol/message-queue';
 import { Property } from '../packages/protocol/properties';
-import { InvalidArgumentError, messageOf } from '../packages/remoting/errors';
+import { InvalidArgumentError, messageOf } from '../packages/support/errors';
 import type { Broker } from './broker/broker';
 import { prepare } from './broker/put';
 import { stamp } from './broker/send';

@@ -1,7 +1,7 @@
 import type { MessageQueue } from '../packages/protocol/message-queue';
 import { Property } from '../packages/protocol/properties';
 import { javaHash } from '../packages/protocol/selector';
-import { InvalidArgumentError, quote } from '../packages/remoting/errors';
+import { InvalidArgumentError, quote } from '../packages/support/errors';
 import type { Draft } from './messages';
 
 /** Chooses each published message's queue: the one it names, that of its sharding key, or the topic's next. */

@@ -1,8 +1,8 @@
 import type { Readable, Writable } from 'node:stream';
 import type { ClientOptions } from '../client/client-options';
-import { MQAdmin } from '../producer';
-import { InvalidArgumentError } from '../remoting/errors';
-import { integer } from '../remoting/options';
+import { MQAdmin } from '../admin';
+import { InvalidArgumentError } from '../support/errors';
+import { integer } from '../support/options';
 import type { Output } from './output';
 
 /** The process, as far as the command uses it. */

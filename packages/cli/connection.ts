@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
 import type { ConnectionOptions as TlsOptions } from 'node:tls';
 import type { ClientOptions } from '../client/client-options';
-import { InvalidArgumentError, messageOf } from '../remoting/errors';
-import type { Logger } from '../remoting/logger';
+import { InvalidArgumentError, messageOf } from '../support/errors';
+import type { Logger } from '../support/logger';
 import type { Credentials } from '../remoting/signer';
 import type { Flags, FlagValues, Io } from './command';
 import type { Output } from './output';

@@ -1,5 +1,5 @@
 import { TextDecoder } from 'node:util';
-import { InvalidArgumentError, quote } from '../remoting/errors';
+import { InvalidArgumentError, quote } from '../support/errors';
 
 /** A line that is not blank. */
 export interface Line {

@@ -1,8 +1,8 @@
 import { createRequire } from 'node:module';
 import { parseArgs, type ParseArgsConfig } from 'node:util';
 import { closest } from 'fastest-levenshtein';
-import { InvalidArgumentError, quote, toRocketMQError } from '../remoting/errors';
-import { quoteSetting } from '../remoting/options';
+import { InvalidArgumentError, quote, toRocketMQError } from '../support/errors';
+import { quoteSetting } from '../support/options';
 import { type Command, ExitCode, type Flags, type FlagValues, type Invocation, type Io } from './command';
 import { dlqList, dlqRedrive } from './commands/dlq';
 import { lag } from './commands/lag';

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { clearInterval, setInterval } from '../remoting/timers';
+import { clearInterval, setInterval } from '../support/timers';
 import type { Io } from './command';
 
 /** Control characters, and the marks that reorder text on a terminal. */

@@ -1,5 +1,5 @@
 import type { MessageQueue } from '../protocol/message-queue';
-import { InvalidArgumentError, quote } from '../remoting/errors';
+import { InvalidArgumentError, quote } from '../support/errors';
 
 /** One value of `--queue`. With no broker, it stands for that queue of every broker. */
 interface QueueName {

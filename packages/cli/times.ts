@@ -1,6 +1,6 @@
-import type { Position } from '../producer';
+import type { Position } from '../admin';
 import { timestampRule } from '../protocol/timestamp';
-import { InvalidArgumentError, quote } from '../remoting/errors';
+import { InvalidArgumentError, quote } from '../support/errors';
 
 const UNITS: readonly (readonly [pattern: RegExp, ms: number, sign: string])[] = [
   [/^w(eeks?)?$/i, 604_800_000, ''],

@@ -4,7 +4,7 @@ import { serializeBody } from '../protocol/json';
 import type { Namespace } from '../protocol/names';
 import type { RequestSpec } from '../protocol/requests';
 import type { Command, ExtFields } from '../remoting/command';
-import { quote } from '../remoting/errors';
+import { quote } from '../support/errors';
 import type { Routes } from './routes';
 import type { Transport } from './transport';
 

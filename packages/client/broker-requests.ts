@@ -6,8 +6,8 @@ import type { MessageQueue } from '../protocol/message-queue';
 import { type Namespace, queueRule } from '../protocol/names';
 import { Requests } from '../protocol/requests';
 import type { Command, Payload } from '../remoting/command';
-import { messageOf, ProtocolError } from '../remoting/errors';
-import { integer } from '../remoting/options';
+import { messageOf, ProtocolError } from '../support/errors';
+import { integer } from '../support/options';
 import type { GroupMember } from './group-member';
 
 type Handler = (member: GroupMember, request: Command, namespace: Namespace) => Promise<object> | object | undefined;

@@ -1,4 +1,4 @@
-import { platform } from '../remoting/platform';
+import { platform } from '../support/platform';
 import type { ClientConfig } from './client-options';
 
 /** Java's `ip@instance`, with a random part: containers often share an address, a host name and a pid. */

@@ -1,8 +1,8 @@
 import type { ConnectionOptions as TlsOptions } from 'node:tls';
 import { groupRule } from '../protocol/names';
 import type { Command, ExtFields } from '../remoting/command';
-import { InvalidArgumentError } from '../remoting/errors';
-import { type Logger, loggerRule } from '../remoting/logger';
+import { InvalidArgumentError } from '../support/errors';
+import { type Logger, loggerRule } from '../support/logger';
 import {
   boolean,
   duration,
@@ -12,7 +12,7 @@ import {
   type Rule,
   type Rules,
   withDefault,
-} from '../remoting/options';
+} from '../support/options';
 import { type Credentials, type CredentialsProvider, credentialsRule } from '../remoting/signer';
 import { namesrvAddrRule } from './namesrv-address';
 

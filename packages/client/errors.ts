@@ -1,5 +1,6 @@
 import { ResponseCode } from '../protocol/codes';
-import { quote, RocketMQError } from '../remoting/errors';
+import type { ErrorCode } from '../support/error-codes';
+import { quote, RocketMQError } from '../support/errors';
 
 const PERMANENT: readonly number[] = [
   ResponseCode.REQUEST_CODE_NOT_SUPPORTED,
@@ -17,7 +18,7 @@ export class BrokerError extends RocketMQError {
   /** The protocol's response code. */
   readonly responseCode: number;
 
-  constructor(message: string, responseCode: number, code = 'BROKER_REFUSED') {
+  constructor(message: string, responseCode: number, code: ErrorCode = 'BROKER_REFUSED') {
     super(code, message, { retriable: code === 'BROKER_REFUSED' && !PERMANENT.includes(responseCode) });
     this.responseCode = responseCode;
   }

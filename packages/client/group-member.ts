@@ -1,6 +1,6 @@
 import type { ConsumeDirectlyBody, RunningInfoBody } from '../protocol/bodies';
 import type { MessageQueue } from '../protocol/message-queue';
-import type { RocketMQError } from '../remoting/errors';
+import type { RocketMQError } from '../support/errors';
 
 /** What an `MQClientInstance` needs of a consumer. Names are without the namespace. */
 export interface GroupMember {

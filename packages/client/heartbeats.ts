@@ -1,11 +1,11 @@
 import type { ConsumerData, HeartbeatBody } from '../protocol/bodies';
 import { ResponseCode } from '../protocol/codes';
 import { Requests } from '../protocol/requests';
-import { ConnectionError, isOutage, quote, type RocketMQError, toRocketMQError } from '../remoting/errors';
-import { Backoff, now, within } from '../remoting/time';
+import { ConnectionError, isOutage, quote, type RocketMQError, toRocketMQError } from '../support/errors';
+import { Backoff, now, within } from '../support/time';
 import { BrokerError } from './errors';
 import type { MQClientInstance } from './mq-client-instance';
-import { SerialTask } from './serial-task';
+import { SerialTask } from '../support/serial-task';
 
 const HEARTBEAT_INTERVAL_MS = 30_000;
 /** How long leaving waits for the answer to a connection's first heartbeat. */

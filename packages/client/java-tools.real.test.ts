@@ -1,7 +1,7 @@
 import { mqadmin } from '../../scripts/cluster';
 import { JavaPeer } from '../../scripts/java/peer';
 import { RequestCode, until, useCluster } from '../../scripts/scenario';
-import { sleep } from '../remoting/time';
+import { sleep } from '../support/time';
 import {
   bodiesOf,
   numbered,

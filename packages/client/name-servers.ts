@@ -5,9 +5,9 @@ import { ResponseCode } from '../protocol/codes';
 import { Requests } from '../protocol/requests';
 import { splitAddress } from '../remoting/address';
 import type { ExtFields } from '../remoting/command';
-import { ConnectionError, isRetriable, messageOf, ProtocolError, quote } from '../remoting/errors';
-import { randomBelow } from '../remoting/random';
-import { now } from '../remoting/time';
+import { ConnectionError, isRetriable, messageOf, ProtocolError, quote } from '../support/errors';
+import { randomBelow } from '../support/random';
+import { now } from '../support/time';
 import type { Transport } from './transport';
 
 const LOOKUP_GAP_MS = 5000;

@@ -1,7 +1,7 @@
 import { isIPv6 } from 'node:net';
 import { joinAddress } from '../remoting/address';
-import { InvalidArgumentError } from '../remoting/errors';
-import { quoteSetting, refuse, type Rule } from '../remoting/options';
+import { InvalidArgumentError } from '../support/errors';
+import { quoteSetting, refuse, type Rule } from '../support/options';
 
 const DEFAULT_PORT = 9876;
 const EXAMPLE = `'127.0.0.1:9876'`;

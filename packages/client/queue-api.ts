@@ -7,7 +7,7 @@ import type { MessageSelector } from '../protocol/selector';
 import type { Command } from '../remoting/command';
 import type { BrokerCaller } from './broker-caller';
 import { isRefusal } from './errors';
-import { fanOut } from './fan-out';
+import { fanOut } from '../support/fan-out';
 import type { Routes } from './routes';
 
 /** A broker sweeps held pulls every 5 s, so a hold can last that much longer than was asked. */

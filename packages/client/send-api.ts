@@ -4,7 +4,7 @@ import type { MessageQueue } from '../protocol/message-queue';
 import { AUTO_CREATE_TOPIC, type Namespace } from '../protocol/names';
 import { Property } from '../protocol/properties';
 import { Requests } from '../protocol/requests';
-import { wallClock } from '../remoting/time';
+import { wallClock } from '../support/time';
 import { subjectOf } from './broker-caller';
 import type { OutgoingRequest } from './client-options';
 import type { Routes } from './routes';

@@ -1,8 +1,8 @@
 import { ResponseCode } from '../protocol/codes';
 import { type MessageSelector, toSubscriptionData } from '../protocol/selector';
 import { sqlProblem } from '../protocol/sql-syntax';
-import { quote, RocketMQError } from '../remoting/errors';
-import { wallClock } from '../remoting/time';
+import { quote, RocketMQError } from '../support/errors';
+import { wallClock } from '../support/time';
 import { isRefusal } from './errors';
 import type { MQClientInstance } from './mq-client-instance';
 

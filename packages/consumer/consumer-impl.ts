@@ -1,13 +1,13 @@
 import { type EventEmitter, setMaxListeners } from 'node:events';
 import { namespaceOf } from '../client/mq-client-instance';
 import { MQClientManager } from '../client/mq-client-manager';
-import { requireState, type ServiceState } from '../client/service-state';
+import { requireState, type ServiceState } from '../support/service-state';
 import type { ConsumeDirectlyBody } from '../protocol/bodies';
 import type { MessageQueue } from '../protocol/message-queue';
 import { MAX_GROUP_LENGTH, MAX_TOPIC_LENGTH, Namespace, topicRule } from '../protocol/names';
 import { type SelectorInput, toSelector } from '../protocol/selector';
-import { IllegalStateError, InvalidArgumentError, quote, RocketMQError, toRocketMQError } from '../remoting/errors';
-import { abortSignal, boolean, optional, readOptions, withDefault } from '../remoting/options';
+import { IllegalStateError, InvalidArgumentError, quote, RocketMQError, toRocketMQError } from '../support/errors';
+import { abortSignal, boolean, optional, readOptions, withDefault } from '../support/options';
 import type { ConsumerConfig, ConsumerOptions } from './consumer-options';
 import type { ConsumerTraits } from './consumer-parts';
 import type { ConsumerEvents } from './events';

@@ -1,6 +1,6 @@
 import { clientAdvice, type ClientOptions, clientRules } from '../client/client-options';
 import { groupRule } from '../protocol/names';
-import { InvalidArgumentError } from '../remoting/errors';
+import { InvalidArgumentError } from '../support/errors';
 import {
   boolean,
   duration,
@@ -12,11 +12,11 @@ import {
   type Rule,
   type Rules,
   withDefault,
-} from '../remoting/options';
-import { wallClock } from '../remoting/time';
+} from '../support/options';
+import { wallClock } from '../support/time';
 import { timestampRule } from '../protocol/timestamp';
 import type { OffsetStore } from './offsets/offset-store';
-import { AllocateMessageQueueAveragely, type AllocateMessageQueueStrategy } from './rebalance/strategies';
+import { AllocateMessageQueueAveragely, type AllocateMessageQueueStrategy } from './group/strategies';
 
 /** Whether the members of a group share the messages, or each gets all of them. */
 export const MessageModel = { CLUSTERING: 'CLUSTERING', BROADCASTING: 'BROADCASTING' } as const;

@@ -1,6 +1,6 @@
 import type { MessageExt } from '../protocol/message-ext';
 import type { MessageQueue } from '../protocol/message-queue';
-import type { RocketMQError } from '../remoting/errors';
+import type { RocketMQError } from '../support/errors';
 
 /** What a consumer emits. None is named `error`, so none needs a listener, and a listener that throws is only logged. */
 export interface ConsumerEvents {

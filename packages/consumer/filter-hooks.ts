@@ -1,7 +1,7 @@
 import { types } from 'node:util';
 import type { MessageExt } from '../protocol/message-ext';
-import { describeThrown } from '../remoting/errors';
-import { callback } from '../remoting/options';
+import { describeThrown } from '../support/errors';
+import { callback } from '../support/options';
 import type { Health } from './health';
 
 /** Says whether to deliver a message. One that is not delivered counts as consumed. */

@@ -1,7 +1,7 @@
 import type { EventEmitter } from 'node:events';
-import { describeThrown, isOutage, RocketMQError, toRocketMQError } from '../remoting/errors';
-import type { Logger } from '../remoting/logger';
-import { now, wallClock } from '../remoting/time';
+import { describeThrown, isOutage, RocketMQError, toRocketMQError } from '../support/errors';
+import type { Logger } from '../support/logger';
+import { now, wallClock } from '../support/time';
 import type { ConsumerEvents } from './events';
 import type { Counters, Problem } from './status';
 

@@ -2,7 +2,7 @@ import { RequestCode, ResponseCode, until, useCluster } from '../../scripts/scen
 import { Permission } from '../protocol/codes';
 import { retryTopicOf } from '../protocol/names';
 import { stage } from './push/push.fixture';
-import { bodies, delivered, faultsOf, queuesOf, range } from './rebalance/group.fixture';
+import { bodies, delivered, faultsOf, queuesOf, range } from './group/group.fixture';
 
 const cluster = useCluster();
 const SETTINGS = [RequestCode.GET_SUBSCRIPTIONGROUP_CONFIG, RequestCode.GET_ALL_SUBSCRIPTIONGROUP_CONFIG];

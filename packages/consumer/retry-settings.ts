@@ -1,12 +1,12 @@
 import { BrokerError } from '../client/errors';
 import type { MQClientInstance } from '../client/mq-client-instance';
-import { SerialTask } from '../client/serial-task';
+import { SerialTask } from '../support/serial-task';
 import { ResponseCode, VERSION_5 } from '../protocol/codes';
 import { parseBody } from '../protocol/json';
 import { retryTopicOf } from '../protocol/names';
 import { Requests } from '../protocol/requests';
-import { isOutage, quote, RocketMQError } from '../remoting/errors';
-import { now, sleep } from '../remoting/time';
+import { isOutage, quote, RocketMQError } from '../support/errors';
+import { now, sleep } from '../support/time';
 import type { Health } from './health';
 
 /** How long it takes until settings that were wrong, or could not be read, are asked for again. */

@@ -1,14 +1,14 @@
 import type { GroupMember } from '../client/group-member';
 import type { ProcessQueueInfo, RunningInfoBody } from '../protocol/bodies';
 import { type MessageQueue, queueKey } from '../protocol/message-queue';
-import { ConnectionError, isRetriable, type RocketMQError, toRocketMQError } from '../remoting/errors';
-import { Backoff, now, unlessAborted, wallClock } from '../remoting/time';
-import { clearInterval, setInterval } from '../remoting/timers';
+import { ConnectionError, isRetriable, type RocketMQError, toRocketMQError } from '../support/errors';
+import { Backoff, now, unlessAborted, wallClock } from '../support/time';
+import { clearInterval, setInterval } from '../support/timers';
 import type { ConsumerParts } from './consumer-parts';
 import { asOutage } from './health';
 import type { ProcessQueue } from './pull/process-queue';
-import type { OwnedQueue } from './rebalance/owned-queue';
-import { RebalanceImpl } from './rebalance/rebalance-impl';
+import type { OwnedQueue } from './pull/owned-queue';
+import { RebalanceImpl } from './group/rebalance-impl';
 import { TopicStats } from './topic-stats';
 
 const TICK_MS = 100;

@@ -1,4 +1,4 @@
-import type { ServiceState } from '../client/service-state';
+import type { ServiceState } from '../support/service-state';
 import type { MessageQueue } from '../protocol/message-queue';
 
 /** Something that is wrong now. It leaves the status when it is over. */

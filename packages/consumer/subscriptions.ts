@@ -1,8 +1,8 @@
 import type { SubscriptionData } from '../protocol/bodies';
 import type { MessageQueue } from '../protocol/message-queue';
 import { MessageSelector, toSubscriptionData } from '../protocol/selector';
-import { InvalidArgumentError, quote } from '../remoting/errors';
-import { wallClock } from '../remoting/time';
+import { InvalidArgumentError, quote } from '../support/errors';
+import { wallClock } from '../support/time';
 
 export function selectsSame(a: MessageSelector, b: MessageSelector): boolean {
   return a.type === b.type && a.expression === b.expression;

@@ -1,4 +1,4 @@
-import { now } from '../remoting/time';
+import { now } from '../support/time';
 import { Tally, TopicStats } from './topic-stats';
 
 test('rates add up the queues of a topic and cover the last minute; failures cover an hour', () => {

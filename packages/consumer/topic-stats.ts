@@ -1,4 +1,4 @@
-import { now } from '../remoting/time';
+import { now } from '../support/time';
 
 const SLOT_MS = 10_000;
 /** Rates cover about the last minute, as a Java consumer's do. */

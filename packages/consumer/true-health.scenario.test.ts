@@ -1,6 +1,6 @@
 import { DefaultLitePullConsumer } from 'rocketmq-remoting';
 import { RequestCode, ResponseCode, until, useCluster } from '../../scripts/scenario';
-import { now } from '../remoting/time';
+import { now } from '../support/time';
 import { latch, never, numbered, stage } from './push/push.fixture';
 
 const cluster = useCluster();

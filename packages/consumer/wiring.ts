@@ -2,7 +2,7 @@ import type { EventEmitter } from 'node:events';
 import { Heartbeats } from '../client/heartbeats';
 import type { MQClientInstance } from '../client/mq-client-instance';
 import type { ConsumerData } from '../protocol/bodies';
-import { messageOf, quote, RocketMQError } from '../remoting/errors';
+import { messageOf, quote, RocketMQError } from '../support/errors';
 import type { ConsumerConfig } from './consumer-options';
 import type { ConsumerParts } from './consumer-parts';
 import type { ConsumerEvents } from './events';

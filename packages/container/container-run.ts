@@ -1,5 +1,5 @@
-import { quote, RocketMQError, toRocketMQError } from '../remoting/errors';
-import { Backoff, now, sleep, unlessAborted } from '../remoting/time';
+import { quote, RocketMQError, toRocketMQError } from '../support/errors';
+import { Backoff, now, sleep, unlessAborted } from '../support/time';
 import { FatalListenerStartupError } from './errors';
 import { Feed } from './inbox';
 import type { ContainerConfig } from './options';

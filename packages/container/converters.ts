@@ -1,7 +1,7 @@
 import { TextDecoder } from 'node:util';
 import type * as Protobuf from 'protobufjs';
-import { InvalidArgumentError, messageOf, quote } from '../remoting/errors';
-import { oneOf, readOptions, refuse, text, withDefault } from '../remoting/options';
+import { InvalidArgumentError, messageOf, quote } from '../support/errors';
+import { oneOf, readOptions, refuse, text, withDefault } from '../support/options';
 import type { ReceivedMessage } from './delivery';
 import { parseJsonBody } from './json-body';
 import { limitRules, type PayloadLimits } from './payload-limits';

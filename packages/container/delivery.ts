@@ -1,4 +1,4 @@
-import { boolean, readOptions, withDefault } from '../remoting/options';
+import { boolean, readOptions, withDefault } from '../support/options';
 import type { Feed } from './inbox';
 import type { Parcel, Settlement } from './source';
 

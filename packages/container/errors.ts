@@ -1,4 +1,4 @@
-import { messageOf, quote, RocketMQError } from '../remoting/errors';
+import { messageOf, quote, RocketMQError } from '../support/errors';
 import type { Delivery } from './delivery';
 import type { Settlement } from './source';
 

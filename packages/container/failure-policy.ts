@@ -1,5 +1,5 @@
-import { describeThrown } from '../remoting/errors';
-import { now, sleep } from '../remoting/time';
+import { describeThrown } from '../support/errors';
+import { now, sleep } from '../support/time';
 import type { TrackedDelivery } from './delivery';
 import { ListenerExecutionFailedError, MessageConversionError, settlementAskedBy } from './errors';
 import type { Inbox } from './inbox';

@@ -1,6 +1,6 @@
 import { TextDecoder } from 'node:util';
-import { LimitExceededError } from '../remoting/errors';
-import { randomHex } from '../remoting/random';
+import { LimitExceededError } from '../support/errors';
+import { randomHex } from '../support/random';
 import { tooDeep, tooManyValues, VALUES_PER_OBJECT } from './payload-limits';
 
 /** Code that walks a much deeper payload, as `JSON.stringify` does, runs out of stack. */

@@ -1,5 +1,5 @@
-import { InvalidArgumentError } from '../remoting/errors';
-import { type Logger, loggerRule } from '../remoting/logger';
+import { InvalidArgumentError } from '../support/errors';
+import { type Logger, loggerRule } from '../support/logger';
 import {
   boolean,
   callback,
@@ -13,7 +13,7 @@ import {
   type Rule,
   type Rules,
   withDefault,
-} from '../remoting/options';
+} from '../support/options';
 import { bytesConverter, jsonConverter, type MessageConverter, protobufConverter, textConverter } from './converters';
 import type { Delivery } from './delivery';
 import type { ListenerExecutionFailedError } from './errors';

@@ -1,5 +1,5 @@
-import { LimitExceededError } from '../remoting/errors';
-import { integer, withDefault } from '../remoting/options';
+import { LimitExceededError } from '../support/errors';
+import { integer, withDefault } from '../support/options';
 
 /** How much a converter may build from one body. A few bytes can stand for an object, so a body's size is no bound. */
 export interface PayloadLimits {

@@ -1,6 +1,6 @@
-import { setImmediate } from '../remoting/timers';
+import { setImmediate } from '../support/timers';
 import type { ConsumeContext } from '../consumer/push/listener';
-import { Roster } from '../remoting/roster';
+import { Roster } from '../support/roster';
 import type { MessageExt } from '../protocol/message-ext';
 import type { Feed } from './inbox';
 import type { Parcel, Settlement } from './source';

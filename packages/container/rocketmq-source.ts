@@ -10,8 +10,8 @@ import {
 import type { MessageExt } from '../protocol/message-ext';
 import { topicRule } from '../protocol/names';
 import { type MessageSelector, type SelectorInput, toSelector } from '../protocol/selector';
-import { InvalidArgumentError, isRetriable, messageOf } from '../remoting/errors';
-import { oneOrMore, readOptions, type Rule } from '../remoting/options';
+import { InvalidArgumentError, isRetriable, messageOf } from '../support/errors';
+import { oneOrMore, readOptions, type Rule } from '../support/options';
 import { FatalListenerStartupError } from './errors';
 import { QueueFeed } from './rocketmq-feed';
 import type { MessageReader, MessageSource, SourceHost, SourceSession } from './source';

@@ -1,6 +1,6 @@
 import { EventEmitter } from 'node:events';
-import { describeThrown, RocketMQError } from '../remoting/errors';
-import { abortSignal, optional, readOptions } from '../remoting/options';
+import { describeThrown, RocketMQError } from '../support/errors';
+import { abortSignal, optional, readOptions } from '../support/options';
 import { ContainerRun } from './container-run';
 import { FatalListenerStartupError } from './errors';
 import { type ContainerConfig, type ContainerOptions, readContainerOptions, workerCount } from './options';

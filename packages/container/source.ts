@@ -1,5 +1,5 @@
-import type { RocketMQError } from '../remoting/errors';
-import type { Logger } from '../remoting/logger';
+import type { RocketMQError } from '../support/errors';
+import type { Logger } from '../support/logger';
 import type { Feed } from './inbox';
 
 /**

@@ -1,6 +1,6 @@
-import { clearTimeout, setImmediate, setTimeout, soon } from '../remoting/timers';
-import { TimeSlice } from '../remoting/time-slice';
-import { now, within } from '../remoting/time';
+import { clearTimeout, setImmediate, setTimeout, soon } from '../support/timers';
+import { TimeSlice } from '../support/time-slice';
+import { now, within } from '../support/time';
 import type { Delivery, TrackedDelivery } from './delivery';
 import { type Call, FailurePolicy } from './failure-policy';
 import { Inbox } from './inbox';

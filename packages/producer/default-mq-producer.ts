@@ -1,19 +1,19 @@
 import type { MQClientInstance } from '../client/mq-client-instance';
 import { MQClientManager } from '../client/mq-client-manager';
-import { requireState, ServiceState } from '../client/service-state';
+import { requireState, ServiceState } from '../support/service-state';
 import { BATCH_ENTRY_OVERHEAD } from '../protocol/batch';
 import type { MessageQueue } from '../protocol/message-queue';
 
-import { InvalidArgumentError, LimitExceededError } from '../remoting/errors';
-import { readOptions } from '../remoting/options';
-import { wallClock } from '../remoting/time';
+import { InvalidArgumentError, LimitExceededError } from '../support/errors';
+import { readOptions } from '../support/options';
+import { wallClock } from '../support/time';
 import { type CheckedMessage, checkMessage, type Message } from './message';
 import type { Parcel, SendResult } from './parcel';
 import { producerAdvice, type ProducerConfig, type ProducerOptions, producerRules } from './producer-options';
 
 import { Publisher } from './publisher';
 import { pinOf, type SendOptions } from './queue-choice';
-import { TraceDispatcher } from './trace/trace-dispatcher';
+import { TraceDispatcher } from '../trace/trace-dispatcher';
 
 interface Running {
   readonly instance: MQClientInstance;

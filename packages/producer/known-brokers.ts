@@ -1,11 +1,11 @@
-import { setTimeout } from '../remoting/timers';
+import { setTimeout } from '../support/timers';
 import type { MQClientInstance } from '../client/mq-client-instance';
 import type { SendReply } from '../client/send-api';
 import { VERSION_5 } from '../protocol/codes';
 import type { MessageQueue } from '../protocol/message-queue';
 import { encodeProperties } from '../protocol/properties';
-import { isRetriable, quote, RocketMQError } from '../remoting/errors';
-import { now } from '../remoting/time';
+import { isRetriable, quote, RocketMQError } from '../support/errors';
+import { now } from '../support/time';
 
 /** The region of a broker that names none. */
 export const DEFAULT_REGION = 'DefaultRegion';

@@ -1,4 +1,4 @@
-import { setImmediate } from '../remoting/timers';
+import { setImmediate } from '../support/timers';
 import { BATCH_ENTRY_OVERHEAD } from '../protocol/batch';
 import type { MessageQueue } from '../protocol/message-queue';
 import type { Parcel } from './parcel';

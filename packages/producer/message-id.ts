@@ -1,4 +1,4 @@
-import { randomHex } from '../remoting/random';
+import { randomHex } from '../support/random';
 
 const HEX = Array.from({ length: 256 }, (_, byte) => byte.toString(16).toUpperCase().padStart(2, '0'));
 

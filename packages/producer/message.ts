@@ -3,8 +3,8 @@ import type { BatchEntry } from '../protocol/batch';
 import { DELAY_LEVELS_MS } from '../protocol/codes';
 import { Property } from '../protocol/properties';
 import { checkEpochMs } from '../protocol/timestamp';
-import { InvalidArgumentError, LimitExceededError, quote } from '../remoting/errors';
-import { integer, readOptions, refuse, type Rules } from '../remoting/options';
+import { InvalidArgumentError, LimitExceededError, quote } from '../support/errors';
+import { integer, readOptions, refuse, type Rules } from '../support/options';
 import { newMessageId } from './message-id';
 
 /** A message to send. */

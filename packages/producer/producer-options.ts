@@ -1,9 +1,9 @@
 import { clientAdvice, type ClientOptions, clientRules } from '../client/client-options';
-import type { CompressionType } from '../protocol/compression';
+import type { CompressionType } from '../compression/compression';
 import { groupRule } from '../protocol/names';
 import { MAX_FRAME_BYTES } from '../remoting/command';
-import { boolean, duration, integer, oneOf, type Resolved, type Rules, withDefault } from '../remoting/options';
-import { type TraceOptions, traceRules } from './trace/trace-options';
+import { boolean, duration, integer, oneOf, type Resolved, type Rules, withDefault } from '../support/options';
+import { type TraceOptions, traceRules } from '../trace/trace-options';
 
 /** The options of `DefaultMQProducer`. */
 export interface ProducerOptions extends ClientOptions, TraceOptions {

@@ -3,7 +3,7 @@ import type { Routes } from '../client/routes';
 import { AUTO_CREATE_QUEUES } from '../client/send-api';
 import { compareQueues, type MessageQueue } from '../protocol/message-queue';
 import { AUTO_CREATE_TOPIC } from '../protocol/names';
-import { quote, RocketMQError } from '../remoting/errors';
+import { quote, RocketMQError } from '../support/errors';
 
 /** The queues that take a topic's messages. For a topic that does not exist, those that a first send would create. */
 export async function fetchWriteQueues(routes: Routes, topic: string): Promise<readonly MessageQueue[]> {

@@ -1,5 +1,5 @@
-import { clearInterval, setInterval } from '../remoting/timers';
-import { fanOut } from '../client/fan-out';
+import { clearInterval, setInterval } from '../support/timers';
+import { fanOut } from '../support/fan-out';
 import type { MQClientInstance } from '../client/mq-client-instance';
 import { MAX_TOPIC_LENGTH, topicRule } from '../protocol/names';
 import { KnownBrokers } from './known-brokers';

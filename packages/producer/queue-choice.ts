@@ -1,8 +1,8 @@
 import { type MessageQueue, queueKey } from '../protocol/message-queue';
 import { queueRule } from '../protocol/names';
 import { javaHash } from '../protocol/selector';
-import { InvalidArgumentError, messageOf, quote, RocketMQError } from '../remoting/errors';
-import { callback, optional, readOptions, type Rules } from '../remoting/options';
+import { InvalidArgumentError, messageOf, quote, RocketMQError } from '../support/errors';
+import { callback, optional, readOptions, type Rules } from '../support/options';
 import type { Message } from './message';
 import type { Parcel } from './parcel';
 

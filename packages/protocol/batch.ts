@@ -1,4 +1,4 @@
-import { ProtocolError } from '../remoting/errors';
+import { ProtocolError } from '../support/errors';
 
 /** One message of a batch. All of a batch share its topic and queue. */
 export interface BatchEntry {

@@ -1,5 +1,5 @@
 /** Reads reply bodies. Each is checked for the fields that this library uses, so that no caller meets a missing one. */
-import { ProtocolError } from '../remoting/errors';
+import { ProtocolError } from '../support/errors';
 import type * as Body from './bodies';
 import { parseBody } from './json';
 

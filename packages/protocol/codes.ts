@@ -1,3 +1,5 @@
+import { CompressionFlag } from '../compression/codec';
+
 /** Request codes, under Apache RocketMQ's names. */
 export const RequestCode = {
   SEND_MESSAGE: 10,
@@ -77,12 +79,11 @@ export const PullFlag = { COMMIT_OFFSET: 1, SUSPEND: 2, SUBSCRIPTION: 4, CLASS_F
 
 /** The `sysFlag` of a message. */
 export const MessageFlag = {
-  COMPRESSED: 0x1,
+  ...CompressionFlag,
   BORN_HOST_V6: 0x10,
   STORE_HOST_V6: 0x20,
   NEED_UNWRAP: 0x40,
   INNER_BATCH: 0x80,
-  CODEC: 0x700,
 } as const;
 
 /** The `perm` of a topic on a broker. */

@@ -1,5 +1,5 @@
 import type { Command } from '../remoting/command';
-import { LimitExceededError, ProtocolError, quote } from '../remoting/errors';
+import { LimitExceededError, ProtocolError, quote } from '../support/errors';
 
 /** Reads one header field, which the wire carries as text. */
 export type Field<T> = (text: string | undefined, name: string) => T;

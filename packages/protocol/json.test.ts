@@ -1,5 +1,5 @@
 import fc from 'fast-check';
-import { LimitExceededError, ProtocolError, RocketMQError } from '../remoting/errors';
+import { LimitExceededError, ProtocolError, RocketMQError } from '../support/errors';
 import { entriesOf, parseBody, serializeBody } from './json';
 
 const seeded = { seed: 1, numRuns: 300 };

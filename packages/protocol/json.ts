@@ -2,7 +2,7 @@
  * The JSON dialect of request and response bodies, as Java's fastjson writes it. It differs from JSON in that a key may
  * be a bare integer or an object, integers have 64 bits, and a repeated object may be written as `{"$ref":"path"}`.
  */
-import { InvalidArgumentError, LimitExceededError, ProtocolError, quote } from '../remoting/errors';
+import { InvalidArgumentError, LimitExceededError, ProtocolError, quote } from '../support/errors';
 
 /** Real bodies nest about six deep. */
 const MAX_DEPTH = 64;

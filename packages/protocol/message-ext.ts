@@ -1,8 +1,8 @@
 import { isUtf8 } from 'node:buffer';
 import type Long from 'long';
-import { ProtocolError } from '../remoting/errors';
+import { ProtocolError } from '../support/errors';
 import { MessageFlag } from './codes';
-import { inflateBody } from './compression';
+import { inflateBody } from '../compression/compression';
 import type { MessageQueue } from './message-queue';
 import { decodeProperties, type Properties, Property, propertyReader } from './properties';
 import type { StoredRecord } from './record';

@@ -1,5 +1,5 @@
-import { InvalidArgumentError, quote } from '../remoting/errors';
-import { refuse, type Rule } from '../remoting/options';
+import { InvalidArgumentError, quote } from '../support/errors';
+import { refuse, type Rule } from '../support/options';
 import type { MessageQueue } from './message-queue';
 
 export const RETRY_PREFIX = '%RETRY%';

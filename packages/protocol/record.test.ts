@@ -1,7 +1,7 @@
 import { inspect } from 'node:util';
 import fc from 'fast-check';
 import Long from 'long';
-import { RocketMQError } from '../remoting/errors';
+import { RocketMQError } from '../support/errors';
 import { decodeBatch, encodeBatch } from './batch';
 import { int, maybe, readFields, text } from './fields';
 import { decodeHost, encodeHost } from './host';

@@ -1,6 +1,6 @@
 import { crc32 } from 'node:zlib';
 import Long from 'long';
-import { LimitExceededError, ProtocolError } from '../remoting/errors';
+import { LimitExceededError, ProtocolError } from '../support/errors';
 import { MessageFlag } from './codes';
 import { decodeHost, encodeHost } from './host';
 

@@ -1,5 +1,5 @@
-import { InvalidArgumentError, quote } from '../remoting/errors';
-import { refuse } from '../remoting/options';
+import { InvalidArgumentError, quote } from '../support/errors';
+import { refuse } from '../support/options';
 import type { SubscriptionData } from './bodies';
 
 /** Java's `String.hashCode`, by which brokers compare tags. */

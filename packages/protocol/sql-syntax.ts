@@ -1,4 +1,4 @@
-import { messageOf } from '../remoting/errors';
+import { messageOf } from '../support/errors';
 import { Tokens } from './sql-tokens';
 
 /** Properties are text. A bigint is a whole number, a number is a double, and null is SQL's unknown. */

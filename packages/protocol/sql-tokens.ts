@@ -1,4 +1,4 @@
-import { InvalidArgumentError, quote } from '../remoting/errors';
+import { InvalidArgumentError, quote } from '../support/errors';
 
 const KEYWORDS = /^(?:NOT|AND|OR|BETWEEN|IN|TRUE|FALSE|NULL|IS)$/;
 /** Plain names to 4.9. */

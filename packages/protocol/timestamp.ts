@@ -1,7 +1,7 @@
 import { types } from 'node:util';
-import { InvalidArgumentError, quote } from '../remoting/errors';
-import { refuse, type Rule } from '../remoting/options';
-import { wallClock } from '../remoting/time';
+import { InvalidArgumentError, quote } from '../support/errors';
+import { refuse, type Rule } from '../support/options';
+import { wallClock } from '../support/time';
 
 const FORMS = 'an ISO date such as 2027-01-31T09:00:00Z, yyyyMMddHHmm[ss], epoch milliseconds, or an age such as 15m';
 /** Without seconds it needs a year of this century, or yyMMddHHmmss would be read as a far future. */

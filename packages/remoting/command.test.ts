@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { decodeFrame, encodeFrame, HeaderEncoding, MAX_FRAME_BYTES } from './command';
-import { ProtocolError } from './errors';
+import { ProtocolError } from '../support/errors';
 import { FrameReader } from './frame-reader';
 
 const SEEDED = { seed: 7, numRuns: 300 };

@@ -1,4 +1,4 @@
-import { LimitExceededError, ProtocolError } from './errors';
+import { LimitExceededError, ProtocolError } from '../support/errors';
 
 /** Servers close a connection that carries a longer frame, length prefix included. */
 export const MAX_FRAME_BYTES = 16 * 1024 * 1024;

@@ -1,14 +1,14 @@
-import { nextTick } from './timers';
+import { nextTick } from '../support/timers';
 import type { Socket } from 'node:net';
-import { clearTimeout, setImmediate, setTimeout } from './timers';
+import { clearTimeout, setImmediate, setTimeout } from '../support/timers';
 import type { ConnectionOptions as TlsOptions } from 'node:tls';
 import { type Command, encodeFrame, Flag, HeaderEncoding, type Payload } from './command';
 import { downloadDeadline, MIN_SILENCE_MS, type TimedRequest, uploadDeadline } from './deadline';
 import { dial, explainFailure, foreignProtocol } from './dial';
-import { ConnectionError, messageOf, ProtocolError, quote, RocketMQError, TimeoutError } from './errors';
+import { ConnectionError, messageOf, ProtocolError, quote, RocketMQError, TimeoutError } from '../support/errors';
 import { FrameReader } from './frame-reader';
 import { Outbox } from './outbox';
-import { now } from './time';
+import { now } from '../support/time';
 
 /** 5.0.0: new enough for every broker feature used here, and below the version that is sent GO_AWAY. */
 const CLIENT_VERSION = 413;

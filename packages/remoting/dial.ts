@@ -1,8 +1,8 @@
 import net from 'node:net';
 import type tls from 'node:tls';
 import { splitAddress } from './address';
-import { ConnectionError, messageOf, quote, type RocketMQError, TlsError } from './errors';
-import { platform } from './platform';
+import { ConnectionError, messageOf, quote, type RocketMQError, TlsError } from '../support/errors';
+import { platform } from '../support/platform';
 
 /** Every socket reads into this; `FrameReader` copies frames out before the next read. */
 let readBuffer: Buffer | undefined;

@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
-import { now } from './time';
-import { nextTick } from './timers';
+import { now } from '../support/time';
+import { nextTick } from '../support/timers';
 
 /** Frames are gathered into one write until the end of the tick, or until there are this many bytes. */
 const FLUSH_BYTES = 64 * 1024;

@@ -3,7 +3,7 @@ import { Flag, MAX_FRAME_BYTES } from './command';
 import { Connection } from './connection';
 import { RemotingClient } from './remoting-client';
 import { frameOf, serveFrames } from './server.fixture';
-import { now, sleep } from './time';
+import { now, sleep } from '../support/time';
 
 const [ECHO, IGNORE, SLOW] = [1, 2, 3];
 async function answer({ code, ext, body }) {

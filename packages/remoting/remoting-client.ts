@@ -1,8 +1,8 @@
 import type { ConnectionOptions as TlsOptions } from 'node:tls';
 import type { Command, Payload } from './command';
 import { Connection } from './connection';
-import { ConnectionError, IllegalStateError, messageOf, quote, type RocketMQError } from './errors';
-import { Backoff, now } from './time';
+import { ConnectionError, IllegalStateError, messageOf, quote, type RocketMQError } from '../support/errors';
+import { Backoff, now } from '../support/time';
 
 const PROBE_TIMEOUT_MS = 3000;
 

@@ -1,8 +1,8 @@
 import { createHmac } from 'node:crypto';
 import { type ExtFields, type Payload, presentFields } from './command';
-import { InvalidArgumentError, RocketMQError, TimeoutError } from './errors';
-import { readOptions, type Rule } from './options';
-import { now, within } from './time';
+import { InvalidArgumentError, RocketMQError, TimeoutError } from '../support/errors';
+import { readOptions, type Rule } from '../support/options';
+import { now, within } from '../support/time';
 
 /** An ACL account. With ACL 2.0 the keys are the user name and password. */
 export interface Credentials {

@@ -1,7 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import os from 'node:os';
 import { parseArgs } from 'node:util';
-import { now } from '../../packages/remoting/time';
+import { now } from '../../packages/support/time';
 import { runMain } from '../cluster/run-main';
 import { ROOT } from '../java/toolchain';
 import type { CaseSet } from './case';

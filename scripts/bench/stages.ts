@@ -1,4 +1,4 @@
-import { sleep } from '../../packages/remoting/time';
+import { sleep } from '../../packages/support/time';
 import type { Job, Tally, Work } from './job';
 import type { Dataset, Tallies, Testbed } from './testbed';
 

@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
-import { now, sleep } from '../../packages/remoting/time';
+import { now, sleep } from '../../packages/support/time';
 import { type ClusterOptions, startCluster, VERSIONS } from '../cluster';
 import { type ClusterInfo, control, startDetached } from '../cluster/detached';
 import { reservePorts } from '../cluster/ports';

@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import path from 'node:path';
-import { within } from '../../packages/remoting/time';
+import { within } from '../../packages/support/time';
 import { type JavaOptions, spawnJava } from '../java';
 import { CACHE, VERSIONS } from '../java/toolchain';
 import type { LineProcess } from '../process/line-process';

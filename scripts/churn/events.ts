@@ -1,4 +1,4 @@
-import { sleep } from '../../packages/remoting/time';
+import { sleep } from '../../packages/support/time';
 import { isOrderly, LEASE_MS } from './member';
 import { PROCESSES, type Service } from './service';
 import type { Result, Stage } from './stage';

@@ -1,6 +1,6 @@
 import { pino } from 'pino';
 import { DefaultMQProducer, type MessageQueue } from '../../packages';
-import { sleep } from '../../packages/remoting/time';
+import { sleep } from '../../packages/support/time';
 import type { Sent } from './ledger';
 
 const BATCH = 3;

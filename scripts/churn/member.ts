@@ -1,5 +1,5 @@
 import path from 'node:path';
-import { sleep, within } from '../../packages/remoting/time';
+import { sleep, within } from '../../packages/support/time';
 import { spawnJava, VERSIONS } from '../java';
 import { CACHE, ROOT } from '../java/toolchain';
 import type { LineProcess } from '../process/line-process';

@@ -1,4 +1,4 @@
-import { sleep } from '../../packages/remoting/time';
+import { sleep } from '../../packages/support/time';
 import { RequestCode } from '../../test-broker';
 import type { Relay } from '../scenario/relay';
 import type { OwnCluster } from '../scenario/scenario-cluster';

@@ -1,4 +1,4 @@
-import { sleep } from '../../packages/remoting/time';
+import { sleep } from '../../packages/support/time';
 import { startCluster, usualFailover, type Version } from '../cluster';
 import { OwnCluster } from '../scenario/scenario-cluster';
 import { until } from '../scenario/until';

@@ -1,5 +1,5 @@
 import path from 'node:path';
-import { sleep } from '../../packages/remoting/time';
+import { sleep } from '../../packages/support/time';
 import type { Version } from '../java/toolchain';
 import { FAILOVER_SETTINGS, type Settings } from './broker-settings';
 import { ask, type Target } from './probe';

@@ -2,7 +2,7 @@ import type { ChildProcess } from 'node:child_process';
 import { closeSync, openSync, readFileSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import path from 'node:path';
-import { now, sleep } from '../../packages/remoting/time';
+import { now, sleep } from '../../packages/support/time';
 import { endProcess, isRunning, type Sandbox } from '../process/sandbox';
 
 const START_TIMEOUT_MS = 120_000;

@@ -5,9 +5,9 @@ import { clientRules } from '../../packages/client/client-options';
 import { consumerRules } from '../../packages/consumer/consumer-options';
 import { litePullRules } from '../../packages/consumer/lite-pull/lite-pull-options';
 import { pushRules } from '../../packages/consumer/push/push-options';
-import { adminRules } from '../../packages/producer/admin/mq-admin';
+import { adminRules } from '../../packages/admin/mq-admin';
 import { producerRules } from '../../packages/producer/producer-options';
-import { traceRules } from '../../packages/producer/trace/trace-options';
+import { traceRules } from '../../packages/trace/trace-options';
 
 const ROOT = path.join(__dirname, '../..');
 export const OPTIONS_PAGE = path.join(ROOT, 'docs/options.md');
@@ -20,8 +20,8 @@ const SECTIONS: Section[] = [
   ['DefaultMQPushConsumer', 'consumer/push/push-options', 'PushConsumerOptions', pushRules],
   ['DefaultLitePullConsumer', 'consumer/lite-pull/lite-pull-options', 'LitePullConsumerOptions', litePullRules],
   ['DefaultMQProducer', 'producer/producer-options', 'ProducerOptions', producerRules],
-  ['Trace, on the push consumer and the producer', 'producer/trace/trace-options', 'TraceOptions', traceRules],
-  ['MQAdmin', 'producer/admin/mq-admin', 'AdminOptions', adminRules],
+  ['Trace, on the push consumer and the producer', 'trace/trace-options', 'TraceOptions', traceRules],
+  ['MQAdmin', 'admin/mq-admin', 'AdminOptions', adminRules],
 ];
 
 const INTRO = `# Options

@@ -2,7 +2,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync } from 'node:fs';
 import { createServer } from 'node:net';
-import { sleep } from '../../packages/remoting/time';
+import { sleep } from '../../packages/support/time';
 
 test.each(['SIGKILL', 'SIGINT'])('a sandbox leaves no process or folder when its owner gets %s', async (signal) => {
   const server = createServer();

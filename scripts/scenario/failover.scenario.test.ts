@@ -1,5 +1,5 @@
 import { parseBody } from '../../packages/protocol/json';
-import { within } from '../../packages/remoting/time';
+import { within } from '../../packages/support/time';
 import { pullFields, RawClient, sendFields } from '../../test-broker/raw-client.fixture';
 import { RequestCode, ResponseCode, until, useOwnCluster } from '.';
 

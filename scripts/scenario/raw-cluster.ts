@@ -1,7 +1,7 @@
 import type { ClusterInfoBody, TopicRouteBody } from '../../packages/protocol/bodies';
 import { MASTER_ID, Permission, PullFlag, ResponseCode } from '../../packages/protocol/codes';
 import { encodeBatch } from '../../packages/protocol/batch';
-import { loadCodec } from '../../packages/protocol/compression';
+import { loadCodec } from '../../packages/compression/compression';
 import { parseBody, serializeBody } from '../../packages/protocol/json';
 import type { MessageExt } from '../../packages/protocol/message-ext';
 import { compareQueues, type MessageQueue, queueKey } from '../../packages/protocol/message-queue';
@@ -11,7 +11,7 @@ import { decodeRecords } from '../../packages/protocol/record';
 import { Requests } from '../../packages/protocol/requests';
 import type { Command, ExtFields } from '../../packages/remoting/command';
 import { RemotingClient } from '../../packages/remoting/remoting-client';
-import { now, wallClock } from '../../packages/remoting/time';
+import { now, wallClock } from '../../packages/support/time';
 import { type Draft, type MockMessage, type PublishedMessage, toDraft, viewRecords } from '../../test-broker/messages';
 import { QueuePicker } from '../../test-broker/queue-picker';
 import { OperatorRequests } from '../../test-broker/requests';

@@ -1,4 +1,4 @@
-import { now, sleep } from '../../packages/remoting/time';
+import { now, sleep } from '../../packages/support/time';
 
 /**
  * Polls until `condition` gives something truthy, and gives that. A condition that throws counts as not met yet.

@@ -1,6 +1,6 @@
 import type { DefaultLitePullConsumer, DefaultMQPushConsumer } from '../../packages';
 import { queueKey } from '../../packages/protocol/message-queue';
-import { messageOf } from '../../packages/remoting/errors';
+import { messageOf } from '../../packages/support/errors';
 import { diskStore } from './disk-store';
 import type { Member } from './history';
 import { work } from './listeners';

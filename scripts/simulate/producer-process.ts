@@ -1,5 +1,5 @@
 import type { DefaultMQProducer } from '../../packages';
-import { messageOf } from '../../packages/remoting/errors';
+import { messageOf } from '../../packages/support/errors';
 import { type Send, TAGS } from './history';
 import { Host } from './machine/host';
 import type { Stage } from './stage';

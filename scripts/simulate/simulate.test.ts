@@ -40,7 +40,7 @@ test('a client that drops and repeats messages, and leaves a timer, is caught', 
     path.join(root, 'packages/index.ts'),
     `export * ${from('index')}
     import { DefaultMQPushConsumer as Real } ${from('index')}
-    import { setInterval } ${from('remoting/timers')}
+    import { setInterval } ${from('support/timers')}
     export class DefaultMQPushConsumer extends Real {
       registerMessageListener(listener) {
         setInterval(() => {}, 12345);

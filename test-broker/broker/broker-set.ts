@@ -1,5 +1,5 @@
 import { MASTER_ID } from '../../packages/protocol/codes';
-import { IllegalStateError } from '../../packages/remoting/errors';
+import { IllegalStateError } from '../../packages/support/errors';
 import { Broker, type BrokerContext } from './broker';
 
 /** How long a frozen broker goes unnoticed: by a controller or its DLedger peers, and else by the name servers. */

@@ -3,7 +3,7 @@ import type { QueueData } from '../../packages/protocol/bodies';
 import type { MessageQueue } from '../../packages/protocol/message-queue';
 import { AUTO_CREATE_TOPIC, MAX_GROUP_LENGTH, NAME_PATTERN, TRACE_TOPIC } from '../../packages/protocol/names';
 import { type Command, Flag, HeaderEncoding, type Payload, presentFields } from '../../packages/remoting/command';
-import { quote } from '../../packages/remoting/errors';
+import { quote } from '../../packages/support/errors';
 import type { Clock } from '../clock';
 import { Freezer } from '../freezer';
 import { PROTOCOL_VERSIONS, type Settings } from '../options';

@@ -1,6 +1,6 @@
 import { nameOfSeat, standsForMember } from '../../packages/protocol/member-lock-ids';
 import { type MessageQueue, queueKey } from '../../packages/protocol/message-queue';
-import { now } from '../../packages/remoting/time';
+import { now } from '../../packages/support/time';
 import type { Peer } from '../wire/peer';
 
 interface Lock {

@@ -1,5 +1,5 @@
 import type { ConsumerData, SubscriptionData } from '../../packages/protocol/bodies';
-import { now } from '../../packages/remoting/time';
+import { now } from '../../packages/support/time';
 import type { Peer } from '../wire/peer';
 
 const HEARTBEAT_TTL_MS = 120_000;

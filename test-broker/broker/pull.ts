@@ -3,7 +3,7 @@ import { readFields, type Values } from '../../packages/protocol/fields';
 import { Requests } from '../../packages/protocol/requests';
 import { javaHash, splitTags } from '../../packages/protocol/selector';
 import type { Payload } from '../../packages/remoting/command';
-import { quote } from '../../packages/remoting/errors';
+import { quote } from '../../packages/support/errors';
 import { type Answer, Refusal, replyTo } from '../wire/peer';
 import type { Broker, RequestHandler } from './broker';
 import { filterOf, type Selection } from './filter';

@@ -12,8 +12,8 @@ import {
 import { decodeProperties, type Properties, Property } from '../../packages/protocol/properties';
 import { Requests } from '../../packages/protocol/requests';
 import type { Command, ExtFields } from '../../packages/remoting/command';
-import { quote } from '../../packages/remoting/errors';
-import { randomBelow, randomHex } from '../../packages/remoting/random';
+import { quote } from '../../packages/support/errors';
+import { randomBelow, randomHex } from '../../packages/support/random';
 import { readyToView } from '../messages';
 import { expandFields } from '../wire/interceptors';
 import { Refusal, replyTo } from '../wire/peer';

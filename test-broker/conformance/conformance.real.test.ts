@@ -3,7 +3,7 @@ import { parseBody, serializeBody } from '../../packages/protocol/json';
 import { encodeProperties } from '../../packages/protocol/properties';
 import { decodeRecords } from '../../packages/protocol/record';
 import { javaHash } from '../../packages/protocol/selector';
-import { sleep } from '../../packages/remoting/time';
+import { sleep } from '../../packages/support/time';
 import { RequestCode as Code, until, useCluster } from '../../scripts/scenario';
 import { SELECTORS, SUBJECTS } from '../sql/cases.fixture';
 import { compare, sorted, TO_NAME_SERVER, useMock, without } from './pair.fixture';

@@ -1,4 +1,4 @@
-import { integer, oneOf } from '../../packages/remoting/options';
+import { integer, oneOf } from '../../packages/support/options';
 import type { FrameServer } from './frame-server';
 import { type InterceptHandler, type Interception, Interceptors, type RequestMatcher } from './interceptors';
 import { SlowLink } from './slow-link';

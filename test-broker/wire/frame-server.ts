@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import type { AddressInfo, Server, Socket } from 'node:net';
 import type { Command } from '../../packages/remoting/command';
-import { messageOf, RocketMQError } from '../../packages/remoting/errors';
-import { platform } from '../../packages/remoting/platform';
+import { messageOf, RocketMQError } from '../../packages/support/errors';
+import { platform } from '../../packages/support/platform';
 import type { Interceptors } from './interceptors';
 import { type Answer, type Handler, Peer } from './peer';
 import type { Bandwidth } from './slow-link';

@@ -3,8 +3,8 @@ import { isPromise } from 'node:util/types';
 import { RequestCode } from '../../packages/protocol/codes';
 import { SEND_FIELD_LETTERS } from '../../packages/protocol/requests';
 import type { Command, Payload } from '../../packages/remoting/command';
-import { callback, refuse } from '../../packages/remoting/options';
-import { setTimeout } from '../../packages/remoting/timers';
+import { callback, refuse } from '../../packages/support/options';
+import { setTimeout } from '../../packages/support/timers';
 import { type Answer, replyTo } from './peer';
 
 /** A reply: a response code, and optionally a remark, header fields (`ext`) and a body. */

@@ -8,9 +8,9 @@ import {
   HeaderEncoding,
   type Payload,
 } from '../../packages/remoting/command';
-import { messageOf } from '../../packages/remoting/errors';
+import { messageOf } from '../../packages/support/errors';
 import { FrameReader } from '../../packages/remoting/frame-reader';
-import { clearTimeout, setTimeout } from '../../packages/remoting/timers';
+import { clearTimeout, setTimeout } from '../../packages/support/timers';
 import { type Bandwidth, Flow } from './slow-link';
 
 /** The most that waits to be read, and on 5.x also to be written, before the socket is no longer read. */

@@ -1,5 +1,5 @@
-import { now } from '../../packages/remoting/time';
-import { clearInterval, setInterval } from '../../packages/remoting/timers';
+import { now } from '../../packages/support/time';
+import { clearInterval, setInterval } from '../../packages/support/timers';
 
 const TICK_MS = 10;
 /** The link does not make up for a pause of the event loop that is longer than this. */

@@ -1,5 +1,5 @@
 import { Property } from '../../protocol/properties';
-import { InvalidArgumentError, quote } from '../../remoting/errors';
+import { InvalidArgumentError, quote } from '../../support/errors';
 import { command, ExitCode, wholeNumber, withAdmin } from '../command';
 import { messageLine } from '../message-format';
 

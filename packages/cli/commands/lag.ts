@@ -1,8 +1,8 @@
-import type { QueueLag } from '../../producer';
+import type { QueueLag } from '../../admin';
 import { queueKey } from '../../protocol/message-queue';
-import { duration } from '../../remoting/options';
-import { isRetriable, messageOf } from '../../remoting/errors';
-import { now, sleep } from '../../remoting/time';
+import { duration } from '../../support/options';
+import { isRetriable, messageOf } from '../../support/errors';
+import { now, sleep } from '../../support/time';
 import { command, ExitCode, type Invocation, withAdmin } from '../command';
 import { formatSpan, parseSpan } from '../times';
 

@@ -1,5 +1,5 @@
-import { InvalidArgumentError } from '../../remoting/errors';
-import { wallClock } from '../../remoting/time';
+import { InvalidArgumentError } from '../../support/errors';
+import { wallClock } from '../../support/time';
 import { command, ExitCode, withAdmin } from '../command';
 import { parsePosition } from '../times';
 

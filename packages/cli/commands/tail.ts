@@ -1,7 +1,7 @@
 import type { MessageExt } from '../../protocol/message-ext';
 import { MessageSelector } from '../../protocol/selector';
-import { quote } from '../../remoting/errors';
-import { wallClock } from '../../remoting/time';
+import { quote } from '../../support/errors';
+import { wallClock } from '../../support/time';
 import { command, exclusive, ExitCode, wholeNumber, withAdmin } from '../command';
 import { bodyText, messageLine } from '../message-format';
 import { printable } from '../output';

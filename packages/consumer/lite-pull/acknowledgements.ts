@@ -1,6 +1,6 @@
 import { MessageExt } from '../../protocol/message-ext';
-import { InvalidArgumentError } from '../../remoting/errors';
-import { refuse } from '../../remoting/options';
+import { InvalidArgumentError } from '../../support/errors';
+import { refuse } from '../../support/options';
 import { ProcessQueue } from '../pull/process-queue';
 
 /** Leaves the commit half a second to arrive, so that a crash repeats at most a second of work. */

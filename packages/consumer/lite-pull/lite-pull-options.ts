@@ -1,5 +1,5 @@
 import type { MessageQueue } from '../../protocol/message-queue';
-import { InvalidArgumentError } from '../../remoting/errors';
+import { InvalidArgumentError } from '../../support/errors';
 import {
   abortSignal,
   boolean,
@@ -11,7 +11,7 @@ import {
   type Resolved,
   type Rules,
   withDefault,
-} from '../../remoting/options';
+} from '../../support/options';
 import { consumerAdvice, type ConsumerOptions, consumerRules } from '../consumer-options';
 
 /** Called with queues that have become this consumer's, before any of their messages is returned. It may `seek`. */

@@ -1,8 +1,8 @@
 import type { MessageExt } from '../../protocol/message-ext';
 import type { MessageQueue } from '../../protocol/message-queue';
-import { IllegalStateError } from '../../remoting/errors';
-import { nextTurn, now, sleep } from '../../remoting/time';
-import { TimeSlice } from '../../remoting/time-slice';
+import { IllegalStateError } from '../../support/errors';
+import { nextTurn, now, sleep } from '../../support/time';
+import { TimeSlice } from '../../support/time-slice';
 import type { Health } from '../health';
 import { ProcessQueue } from '../pull/process-queue';
 import type { QueueReader } from '../queue-reader';

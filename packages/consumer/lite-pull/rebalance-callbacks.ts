@@ -1,7 +1,7 @@
-import { SerialTask } from '../../client/serial-task';
+import { SerialTask } from '../../support/serial-task';
 import { compareQueues, type MessageQueue, queueKey } from '../../protocol/message-queue';
-import { RocketMQError } from '../../remoting/errors';
-import { Backoff, now, sleep, unlessAborted, within } from '../../remoting/time';
+import { RocketMQError } from '../../support/errors';
+import { Backoff, now, sleep, unlessAborted, within } from '../../support/time';
 import type { Health } from '../health';
 import type { LitePullConfig } from './lite-pull-options';
 

@@ -6,7 +6,7 @@ import { MockCluster } from 'rocketmq-remoting/testing';
 import { until, useCluster } from '../../../scripts/scenario';
 import { queueKey } from '../../protocol/message-queue';
 import { latch, stage } from '../push/push.fixture';
-import { bodies, delivered, problemsOf, range } from '../rebalance/group.fixture';
+import { bodies, delivered, problemsOf, range } from '../group/group.fixture';
 
 const cluster = useCluster();
 const directory = mkdtempSync(path.join(tmpdir(), 'broadcast-'));

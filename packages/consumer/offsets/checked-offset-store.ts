@@ -1,8 +1,8 @@
-import { SerialTask } from '../../client/serial-task';
+import { SerialTask } from '../../support/serial-task';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
-import { IllegalStateError, TimeoutError, toRocketMQError } from '../../remoting/errors';
-import { integer } from '../../remoting/options';
-import { within } from '../../remoting/time';
+import { IllegalStateError, TimeoutError, toRocketMQError } from '../../support/errors';
+import { integer } from '../../support/options';
+import { within } from '../../support/time';
 import { checkedLandmark, type Landmark } from './landmark';
 import type { OffsetStore, QueueOffset } from './offset-store';
 

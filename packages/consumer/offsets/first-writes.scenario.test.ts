@@ -1,8 +1,8 @@
 /** A real broker can acknowledge a group's first two commits on a topic and keep one, about once in a thousand. */
 import { RequestCode, ResponseCode, useCluster } from '../../../scripts/scenario';
-import { sleep } from '../../remoting/time';
+import { sleep } from '../../support/time';
 import { stage } from '../push/push.fixture';
-import { bodies, delivered, range } from '../rebalance/group.fixture';
+import { bodies, delivered, range } from '../group/group.fixture';
 
 const cluster = useCluster();
 const isCommitOn =

@@ -1,9 +1,9 @@
 import pLimit from 'p-limit';
-import { fanOut } from '../../client/fan-out';
+import { fanOut } from '../../support/fan-out';
 import type { MQClientInstance } from '../../client/mq-client-instance';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { AUTO_CREATE_TOPIC } from '../../protocol/names';
-import { ConnectionError, isOutage, RocketMQError } from '../../remoting/errors';
+import { ConnectionError, isOutage, RocketMQError } from '../../support/errors';
 import type { GroupNotes, NoteKey } from './group-notes';
 import type { OffsetStore } from './offset-store';
 

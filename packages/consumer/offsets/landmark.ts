@@ -1,5 +1,5 @@
 import type { RecordReader } from '../../protocol/record';
-import { boolean, integer, optional, text } from '../../remoting/options';
+import { boolean, integer, optional, text } from '../../support/options';
 
 /** One message that was seen in a queue. If the queue has another message there later, it is not the same queue. */
 export interface Landmark {

@@ -1,9 +1,9 @@
 import { open, stat } from 'node:fs/promises';
 import path from 'node:path';
 import { until, useOwnCluster } from '../../../scripts/scenario';
-import { sleep } from '../../remoting/time';
+import { sleep } from '../../support/time';
 import { stage } from '../push/push.fixture';
-import { bodies, delivered, faultsOf, range } from '../rebalance/group.fixture';
+import { bodies, delivered, faultsOf, range } from '../group/group.fixture';
 
 const cluster = useOwnCluster({ brokerConfig: { flushConsumerOffsetInterval: '200' } });
 

@@ -1,7 +1,7 @@
 /** The format of `LocalFileOffsetStore`'s files. Every later release must open version 1. */
 import { queueRule } from '../../protocol/names';
-import { messageOf, quote, RocketMQError } from '../../remoting/errors';
-import { integer, listOf, refuse } from '../../remoting/options';
+import { messageOf, quote, RocketMQError } from '../../support/errors';
+import { integer, listOf, refuse } from '../../support/options';
 import { checkedLandmark, type Landmark } from './landmark';
 import type { QueueOffset } from './offset-store';
 

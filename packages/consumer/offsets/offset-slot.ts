@@ -13,7 +13,7 @@ import { once } from 'node:events';
 import { mkdir, mkdtemp, readdir, readFile, rename, rm, stat, utimes, writeFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { Worker } from 'node:worker_threads';
-import { now, sleep, wallClock } from '../../remoting/time';
+import { now, sleep, wallClock } from '../../support/time';
 
 const TOUCH_INTERVAL_MS = 250;
 /** Long enough for a busy host, and for file systems that round times to two seconds. */

@@ -8,7 +8,7 @@ import fc from 'fast-check';
 import { until } from '../../../scripts/scenario';
 import { MockCluster } from '../../../test-broker';
 import { recordingConsumer } from '../push/push.fixture';
-import { bodies } from '../rebalance/group.fixture';
+import { bodies } from '../group/group.fixture';
 import { LocalFileOffsetStore } from './local-file-offset-store';
 import { MemoryOffsetStore } from './memory-offset-store';
 

@@ -1,7 +1,7 @@
-import { SerialTask } from '../../client/serial-task';
+import { SerialTask } from '../../support/serial-task';
 import type { MessageQueue } from '../../protocol/message-queue';
-import { ConnectionError, quote } from '../../remoting/errors';
-import { now } from '../../remoting/time';
+import { ConnectionError, quote } from '../../support/errors';
+import { now } from '../../support/time';
 import { authorOf, type OffsetEvidence } from './offset-author';
 import type { OffsetStore } from './offset-store';
 import { RemoteBrokerOffsetStore } from './remote-broker-offset-store';

@@ -1,8 +1,8 @@
 import { MockCluster } from 'rocketmq-remoting/testing';
 import { RequestCode, ResponseCode, until, useCluster } from '../../../scripts/scenario';
-import { sleep } from '../../remoting/time';
+import { sleep } from '../../support/time';
 import { recordingConsumer, stage } from '../push/push.fixture';
-import { bodies, delivered, faultsOf, problemsOf, range } from '../rebalance/group.fixture';
+import { bodies, delivered, faultsOf, problemsOf, range } from '../group/group.fixture';
 
 const cluster = useCluster();
 const strictTail = { consumeFromWhere: 'CONSUME_FROM_MAX_OFFSET' };

@@ -1,8 +1,8 @@
 import pLimit from 'p-limit';
-import { SerialTask } from '../../client/serial-task';
+import { SerialTask } from '../../support/serial-task';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
-import { RocketMQError } from '../../remoting/errors';
-import { now, within } from '../../remoting/time';
+import { RocketMQError } from '../../support/errors';
+import { now, within } from '../../support/time';
 import type { ConsumerParts } from '../consumer-parts';
 import type { ProcessQueue } from '../pull/process-queue';
 import type { Landmark } from './landmark';

@@ -1,8 +1,8 @@
 import { RequestCode, ResponseCode, until, useCluster } from '../../../scripts/scenario';
 import { isRetryTopic } from '../../protocol/names';
-import { sleep } from '../../remoting/time';
+import { sleep } from '../../support/time';
 import { latch, stage } from '../push/push.fixture';
-import { bodies, delivered, range, sharedEvenly } from '../rebalance/group.fixture';
+import { bodies, delivered, range, sharedEvenly } from '../group/group.fixture';
 
 const cluster = useCluster();
 /** 4.9 tells connected members of a reset, and stores nothing. 5.x stores it, and tells one pull. */

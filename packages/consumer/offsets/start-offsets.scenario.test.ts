@@ -1,9 +1,9 @@
 import { MemoryOffsetStore } from 'rocketmq-remoting';
 import { RequestCode, ResponseCode, until, useCluster } from '../../../scripts/scenario';
 import { Permission } from '../../protocol/codes';
-import { sleep } from '../../remoting/time';
+import { sleep } from '../../support/time';
 import { recordingConsumer, stage } from '../push/push.fixture';
-import { bodies, delivered, faultsOf, range } from '../rebalance/group.fixture';
+import { bodies, delivered, faultsOf, range } from '../group/group.fixture';
 
 const cluster = useCluster();
 const strictTail = { consumeFromWhere: 'CONSUME_FROM_MAX_OFFSET' };

@@ -1,13 +1,13 @@
 import { isRefusal } from '../../client/errors';
-import { fanOut } from '../../client/fan-out';
+import { fanOut } from '../../support/fan-out';
 import type { Heartbeats } from '../../client/heartbeats';
 import type { MQClientInstance } from '../../client/mq-client-instance';
 import type { TopicRoute } from '../../client/routes';
 import { ResponseCode } from '../../protocol/codes';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { isRetryTopic } from '../../protocol/names';
-import { isOutage, messageOf, quote, RocketMQError } from '../../remoting/errors';
-import { Backoff, now, sleep } from '../../remoting/time';
+import { isOutage, messageOf, quote, RocketMQError } from '../../support/errors';
+import { Backoff, now, sleep } from '../../support/time';
 import type { ConsumerConfig } from '../consumer-options';
 import type { Health } from '../health';
 import { type KnownTopics, TopicsInStore, TopicsOnBrokers } from './known-topics';

@@ -1,4 +1,4 @@
-import { soon } from '../../remoting/timers';
+import { soon } from '../../support/timers';
 
 /** One queue's part of an allowance. */
 export interface Account {

@@ -1,5 +1,5 @@
 import { RecordSet, type RecordSource } from '../../protocol/record-set';
-import { ProtocolError } from '../../remoting/errors';
+import { ProtocolError } from '../../support/errors';
 import type { ProcessQueue } from './process-queue';
 
 /** One pull reply in a `ProcessQueue`. Its messages together stand for the offsets from `from` up to `to`. */

@@ -1,6 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import { MessageFlag } from '../../protocol/codes';
-import { loadCodec } from '../../protocol/compression';
+import { loadCodec } from '../../compression/compression';
 import { MessageExt } from '../../protocol/message-ext';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import type { RecordReader } from '../../protocol/record';

@@ -2,10 +2,10 @@ import { setImmediate as nextTurn, setTimeout as delay } from 'node:timers/promi
 import { deflateSync } from 'node:zlib';
 import fc from 'fast-check';
 import Long from 'long';
-import { loadCodec } from '../../protocol/compression';
+import { loadCodec } from '../../compression/compression';
 import { Namespace } from '../../protocol/names';
 import { encodeRecord } from '../../protocol/record';
-import { ConnectionError, TimeoutError } from '../../remoting/errors';
+import { ConnectionError, TimeoutError } from '../../support/errors';
 import { Budget } from './budget';
 import { ProcessQueue } from './process-queue';
 import { PullLoop } from './pull-loop';

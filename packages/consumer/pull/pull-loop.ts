@@ -1,7 +1,7 @@
 import type { PullResult } from '../../client/queue-api';
 import { MASTER_ID } from '../../protocol/codes';
-import { messageOf, RocketMQError, TimeoutError } from '../../remoting/errors';
-import { Backoff, now } from '../../remoting/time';
+import { messageOf, RocketMQError, TimeoutError } from '../../support/errors';
+import { Backoff, now } from '../../support/time';
 import type { Account } from './allowance';
 import type { Budget } from './budget';
 import type { ProcessQueue } from './process-queue';

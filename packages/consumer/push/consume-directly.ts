@@ -1,11 +1,11 @@
 import type { ConsumeDirectlyBody } from '../../protocol/bodies';
-import { loadCodec } from '../../protocol/compression';
+import { loadCodec } from '../../compression/compression';
 import { MessageExt } from '../../protocol/message-ext';
 import type { Namespace } from '../../protocol/names';
 import { decodeRecords } from '../../protocol/record';
 import { RecordSet } from '../../protocol/record-set';
-import { ProtocolError } from '../../remoting/errors';
-import { now } from '../../remoting/time';
+import { ProtocolError } from '../../support/errors';
+import { now } from '../../support/time';
 import { withAround } from './hooked-listener';
 import { asksForRetry, type ConsumeContext, type MessageListener } from './listener';
 import type { PushConfig } from './push-options';

@@ -1,6 +1,6 @@
 import type { MessageExt } from '../../protocol/message-ext';
-import type { RocketMQError } from '../../remoting/errors';
-import { nextTurn, sleep, within } from '../../remoting/time';
+import type { RocketMQError } from '../../support/errors';
+import { nextTurn, sleep, within } from '../../support/time';
 import type { ProcessQueue } from '../pull/process-queue';
 import { delayLevelFor, UNCOUNTED } from '../send-back';
 import { ConsumeMessageService, type ConsumeServiceOptions, type Worker } from './consume-message-service';

@@ -1,5 +1,5 @@
 import type { MessageExt } from '../../protocol/message-ext';
-import { sleep } from '../../remoting/time';
+import { sleep } from '../../support/time';
 import type { ProcessQueue } from '../pull/process-queue';
 import type { DeadLetterReason } from '../send-back';
 import { ConsumeMessageService, type ConsumeServiceOptions } from './consume-message-service';

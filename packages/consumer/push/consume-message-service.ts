@@ -1,9 +1,9 @@
-import { setImmediate } from '../../remoting/timers';
+import { setImmediate } from '../../support/timers';
 import { MessageExt } from '../../protocol/message-ext';
-import { describeThrown, RocketMQError } from '../../remoting/errors';
-import { Roster } from '../../remoting/roster';
-import { now, sleep } from '../../remoting/time';
-import { TimeSlice } from '../../remoting/time-slice';
+import { describeThrown, RocketMQError } from '../../support/errors';
+import { Roster } from '../../support/roster';
+import { now, sleep } from '../../support/time';
+import { TimeSlice } from '../../support/time-slice';
 import type { Health } from '../health';
 import type { Pauses } from '../pauses';
 import type { ProcessQueue } from '../pull/process-queue';

@@ -1,11 +1,11 @@
-import { TraceDispatcher } from '../../producer/trace/trace-dispatcher';
+import { TraceDispatcher } from '../../trace/trace-dispatcher';
 import type { ConsumeDirectlyBody } from '../../protocol/bodies';
 import { DELAY_LEVELS_MS } from '../../protocol/codes';
 import { MessageExt } from '../../protocol/message-ext';
 import { retryTopicOf, topicRule } from '../../protocol/names';
 import { type SelectorInput, toSelector } from '../../protocol/selector';
-import { IllegalStateError } from '../../remoting/errors';
-import { callback, integer, readOptions, refuse } from '../../remoting/options';
+import { IllegalStateError } from '../../support/errors';
+import { callback, integer, readOptions, refuse } from '../../support/options';
 import { ConsumerImpl } from '../consumer-impl';
 import type { ConsumerTraits } from '../consumer-parts';
 import { DEAD_LETTER } from '../send-back';

@@ -1,6 +1,6 @@
 import { AllocateMessageQueueByConfig, MemoryOffsetStore } from 'rocketmq-remoting';
 import { RequestCode, until, useCluster } from '../../../scripts/scenario';
-import { sleep } from '../../remoting/time';
+import { sleep } from '../../support/time';
 import { latch, numbered, stage } from './push.fixture';
 
 const cluster = useCluster();

@@ -1,5 +1,5 @@
-import type { TraceDispatcher } from '../../producer/trace/trace-dispatcher';
-import { describeThrown, IllegalStateError } from '../../remoting/errors';
+import type { TraceDispatcher } from '../../trace/trace-dispatcher';
+import { describeThrown, IllegalStateError } from '../../support/errors';
 import type { Health } from '../health';
 import {
   type AroundConsume,

@@ -1,7 +1,7 @@
 import type { MessageExt } from '../../protocol/message-ext';
 import type { MessageQueue } from '../../protocol/message-queue';
-import { InvalidArgumentError } from '../../remoting/errors';
-import { duration, optional, readOptions } from '../../remoting/options';
+import { InvalidArgumentError } from '../../support/errors';
+import { duration, optional, readOptions } from '../../support/options';
 import type { ProcessQueue } from '../pull/process-queue';
 import type { ConsumeContext, MessageBatch } from './listener';
 

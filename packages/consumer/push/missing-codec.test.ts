@@ -1,5 +1,5 @@
 import { until, useCluster } from '../../../scripts/scenario';
-import { problemsOf } from '../rebalance/group.fixture';
+import { problemsOf } from '../group/group.fixture';
 import { stage } from './push.fixture';
 
 jest.mock('zstddec', () => {

@@ -1,5 +1,5 @@
-import { type TraceOptions, traceRules } from '../../producer/trace/trace-options';
-import { InvalidArgumentError } from '../../remoting/errors';
+import { type TraceOptions, traceRules } from '../../trace/trace-options';
+import { InvalidArgumentError } from '../../support/errors';
 import {
   boolean,
   callback,
@@ -9,7 +9,7 @@ import {
   type Resolved,
   type Rules,
   withDefault,
-} from '../../remoting/options';
+} from '../../support/options';
 import { checkStartPoint, consumerAdvice, type ConsumerOptions, consumerRules } from '../consumer-options';
 import type { AroundConsume } from './listener';
 

@@ -1,6 +1,6 @@
 import type { MessageExt } from '../../protocol/message-ext';
 import { MessageSelector } from '../../protocol/selector';
-import { InvalidArgumentError, quote } from '../../remoting/errors';
+import { InvalidArgumentError, quote } from '../../support/errors';
 import { secondSubscription, selectsSame } from '../subscriptions';
 import type { MessageListener } from './listener';
 

@@ -1,6 +1,6 @@
 import type { Channel, ChannelModel } from 'amqplib';
-import { ConnectionError, messageOf, quote } from '../../remoting/errors';
-import { unlessAborted, within } from '../../remoting/time';
+import { ConnectionError, messageOf, quote } from '../../support/errors';
+import { unlessAborted, within } from '../../support/time';
 import type { SourceHost } from '../source';
 import { ConsumerChannel } from './consumer-channel';
 import { dial, onSpareChannel, queueExists } from './dial';

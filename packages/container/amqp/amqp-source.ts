@@ -1,4 +1,4 @@
-import { ConnectionError, InvalidArgumentError, messageOf, quote } from '../../remoting/errors';
+import { ConnectionError, InvalidArgumentError, messageOf, quote } from '../../support/errors';
 import { FatalListenerStartupError } from '../errors';
 import type { MessageReader, MessageSource, SourceHost, SourceSession } from '../source';
 import { AmqpConnection } from './amqp-connection';

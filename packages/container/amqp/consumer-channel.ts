@@ -1,7 +1,7 @@
-import { clearTimeout, setImmediate, setTimeout } from '../../remoting/timers';
+import { clearTimeout, setImmediate, setTimeout } from '../../support/timers';
 import type { Channel, ConsumeMessage } from 'amqplib';
-import { ConnectionError, messageOf, quote } from '../../remoting/errors';
-import { optional } from '../../remoting/options';
+import { ConnectionError, messageOf, quote } from '../../support/errors';
+import { optional } from '../../support/options';
 import type { Feed } from '../inbox';
 import type { Settlement, SourceHost } from '../source';
 import { AckLedger } from './ack-ledger';

@@ -1,5 +1,5 @@
 import type { ChannelModel, ConfirmChannel, Options } from 'amqplib';
-import { messageOf } from '../../remoting/errors';
+import { messageOf } from '../../support/errors';
 import { onSpareChannel, queueExists } from './dial';
 import { defaultDeliveryLimit } from './redelivery';
 

@@ -1,5 +1,5 @@
 import type { Channel, ConsumeMessage } from 'amqplib';
-import { InvalidArgumentError, quote } from '../../remoting/errors';
+import { InvalidArgumentError, quote } from '../../support/errors';
 import {
   boolean,
   callback,
@@ -14,7 +14,7 @@ import {
   type Rules,
   text,
   withDefault,
-} from '../../remoting/options';
+} from '../../support/options';
 import { type SocketOptions, socketOptions } from './socket-options';
 import { amqpUrl } from './url';
 

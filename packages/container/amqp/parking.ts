@@ -1,6 +1,6 @@
 import type { ChannelModel, Options } from 'amqplib';
-import { messageOf, quote, RocketMQError } from '../../remoting/errors';
-import { within } from '../../remoting/time';
+import { messageOf, quote, RocketMQError } from '../../support/errors';
+import { within } from '../../support/time';
 import type { SourceHost } from '../source';
 import { CopyPublisher } from './copy-publisher';
 import { type AmqpMessage, parkedQueueOf } from './options';

@@ -1,6 +1,6 @@
 import { type ConnectionOptions, createSecureContext } from 'node:tls';
-import { InvalidArgumentError } from '../../remoting/errors';
-import type { Rule } from '../../remoting/options';
+import { InvalidArgumentError } from '../../support/errors';
+import type { Rule } from '../../support/options';
 
 /** What amqplib's `connect` takes beside the URL. */
 export type SocketOptions = ConnectionOptions & Readonly<Record<string, unknown>>;

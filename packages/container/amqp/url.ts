@@ -1,6 +1,6 @@
 import type { Options } from 'amqplib';
-import { InvalidArgumentError } from '../../remoting/errors';
-import type { Rule } from '../../remoting/options';
+import { InvalidArgumentError } from '../../support/errors';
+import type { Rule } from '../../support/options';
 
 /** One node of RabbitMQ, as an AMQP URL describes it. */
 export interface AmqpNode {

@@ -1,4 +1,4 @@
-import { messageOf } from '../../../packages/remoting/errors';
+import { messageOf } from '../../../packages/support/errors';
 import { Host } from '../machine/host';
 import { EPOCH } from '../machine/scheduler';
 import { OPERATOR } from '../stage';

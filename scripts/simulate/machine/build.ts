@@ -4,7 +4,7 @@ import { compileFunction } from 'node:vm';
 import { buildSync } from 'esbuild';
 import type * as Client from '../../../packages';
 import type * as Container from '../../../packages/container';
-import type { Platform } from '../../../packages/remoting/platform';
+import type { Platform } from '../../../packages/support/platform';
 import type * as Mock from '../../../test-broker';
 
 export type Library = typeof Client & typeof Container;
@@ -18,7 +18,7 @@ export interface Programs {
 }
 
 const ROOT = path.resolve(__dirname, '../../..');
-const SEAM = /^\.[./]*(\/packages)?(\/remoting)?\/platform$/;
+const SEAM = /^\.[./]*(\/packages)?(\/support)?\/platform$/;
 
 /** @param clientRoot the checkout whose client is run, against this one's mock */
 export function buildPrograms(clientRoot = ROOT): Programs {

@@ -1,4 +1,4 @@
-import type { Platform } from '../../../packages/remoting/platform';
+import type { Platform } from '../../../packages/support/platform';
 import type { Dice } from '../dice';
 import type { Network } from './network';
 import { EPOCH, type Scheduler } from './scheduler';

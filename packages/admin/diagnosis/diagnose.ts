@@ -1,0 +1,94 @@
+import { AccessDeniedError } from '../../client/errors';
+import { fanOut } from '../../support/fan-out';
+import { isOutage, quote, RocketMQError, TlsError } from '../../support/errors';
+import { type AdminContext, listMasters } from '../admin-context';
+import { type GroupView, isKnown, viewGroup } from '../group-view';
+import { measureLag, type QueueLag } from '../lag';
+import { count, type Finding, note, problem, some } from './finding';
+import { checkMembers, checkOwners } from './member-checks';
+import { checkAccess, checkDeadLetters, checkFilter, checkProgress } from './queue-checks';
+
+/** Looks for every reason why a group might not get its messages. It changes nothing. */
+export async function diagnose(
+  context: AdminContext,
+  group: string,
+  topic: string | undefined,
+  observeMs: number,
+): Promise<Finding[]> {
+  const findings: Finding[] = [];
+  /** What stops one step is a finding, and the other steps go on. */
+  const orNothing = <T>(step: Promise<T[]>): Promise<T[]> =>
+    step.catch((error: unknown) => {
+      context.signal.throwIfAborted();
+      findings.push(explain(error));
+      return [];
+    });
+  const check = async (step: Promise<Finding[]>): Promise<void> => void findings.push(...(await orNothing(step)));
+
+  const examine = async (): Promise<Finding[]> => {
+    const reachable = await findReachable(context, group, findings);
+    if (reachable.length === 0) return [];
+    const view = await viewGroup(context, group, reachable).catch(async (error: unknown) => {
+      // A consumer's own account may not look at its group, and still shows whether it may consume.
+      if (error instanceof AccessDeniedError && topic) await check(checkAccess(context, group, topic, reachable));
+      throw error;
+    });
+    findings.push(...checkMembers(view, topic));
+    const lags = await orNothing(measureLag(context, view, topic));
+    const known = await isKnown(context, view).catch(() => false);
+    for (const name of topic === undefined ? view.subscriptions.map((it) => it.topic) : [topic]) {
+      await check(checkAccess(context, group, name, reachable, known));
+      await check(checkFilter(context, view, name));
+    }
+    findings.push(...checkOwners(view, lags));
+    await check(checkProgress(context, view, lags, observeMs));
+    await check(checkDeadLetters(context, view));
+    return summarise(view, lags);
+  };
+  await check(examine());
+  const distinct = [...new Map(findings.map((finding) => [finding.message, finding])).values()];
+  return distinct.sort((a, b) => Number(a.severity === 'note') - Number(b.severity === 'note'));
+}
+
+function explain(error: unknown): Finding {
+  if (!(error instanceof RocketMQError)) throw error;
+  const preface =
+    error instanceof AccessDeniedError ? "A check could not be made; it needs an operator's rights. " : '';
+  return problem(error.code, preface + error.message);
+}
+
+/** The masters that answer, if only with a refusal. Each of the others is added to `findings`. */
+async function findReachable(context: AdminContext, group: string, findings: Finding[]): Promise<string[]> {
+  const { groups, routes } = context.instance;
+  const names = await fanOut(await listMasters(context), async ({ brokerName }) => {
+    try {
+      await groups.connections(brokerName, group);
+      return [brokerName];
+    } catch (error) {
+      if (isOutage(error) || error instanceof TlsError) {
+        const what = `The broker ${quote(brokerName)} advertises ${quote(routes.master(brokerName))}, which cannot be reached from here.`;
+        const advice =
+          'Clients connect to that address whatever namesrvAddr is. If the broker is up, set its brokerIP1 to one they can reach.';
+        findings.push(problem('BROKER_UNREACHABLE', `${what} ${advice} ${error.message}`));
+        return [];
+      }
+      return [brokerName];
+    }
+  });
+  return names.flat();
+}
+
+function summarise({ members }: GroupView, lags: readonly QueueLag[]): Finding[] {
+  if (lags.length === 0) return [];
+  if (lags.every((row) => row.brokerOffset === 0)) {
+    const topics = some([...new Set(lags.map((row) => row.topic))]);
+    return [note('TOPIC_EMPTY', `Nothing has been sent to ${topics}. Check the producer's topic and namespace.`)];
+  }
+  const lag = lags.reduce((sum, row) => sum + row.lag, 0);
+  return [
+    note(
+      'SUMMARY',
+      `${count(members.length, 'member')}, ${count(lags.length, 'queue')}, ${count(lag, 'message')} waiting.`,
+    ),
+  ];
+}

@@ -1,0 +1,126 @@
+/**
+ * Zstandard, from two libraries that are loaded on first use. A consumer cannot choose its codec, so it inflates with
+ * `zstddec`, whose WASM is inside its script and survives bundling (0.2.0 is the last that `require` can load).
+ * That one cannot compress.
+ */
+import type * as Compressor from '@bokuweb/zstd-wasm';
+import type * as Inflater from 'zstddec' with { 'resolution-mode': 'import' };
+import { IllegalStateError, messageOf, RocketMQError } from '../support/errors';
+import { bodyCorrupt, bodyTooLarge, type Codec } from './codec';
+
+/* eslint-disable @typescript-eslint/no-require-imports -- import() fails under a default Jest */
+
+/** The Java producer's default. */
+const LEVEL = 5;
+const MAGIC = 0xfd2fb528;
+/** The magic of frames that hold no content, without its lowest four bits. */
+const SKIPPABLE_MAGIC = 0x184d2a5;
+const MAX_BLOCK_BYTES = 128 * 1024;
+const BlockType = { RAW: 0, REPEATED_BYTE: 1, COMPRESSED: 2 } as const;
+
+let inflater: Inflater.ZSTDDecoder | undefined;
+let inflaterLoading: Promise<void> | undefined;
+let compressor: typeof Compressor | undefined;
+let compressorLoading: Promise<void> | undefined;
+
+/** Zstandard frames, with or without a stated size. */
+export const zstd: Codec = {
+  load: () => (inflater ? undefined : (inflaterLoading ??= loadInflater())),
+
+  inflate(body, maxBytes) {
+    if (!inflater) throw new IllegalStateError('The zstd codec is not loaded yet. Await loadCodec first.');
+    const bound = sizeBound(body);
+    if (bound === 0) return Buffer.alloc(0);
+    // The library gives nothing on any failure, without saying which. One spare block lets a body near the limit
+    // inflate fully, so that a failure there means corruption.
+    const room = Math.min(bound, maxBytes + MAX_BLOCK_BYTES);
+    const { buffer, byteOffset, length } = inflater.decode(body, room);
+    if (length > maxBytes || (length === 0 && room < bound)) throw bodyTooLarge(maxBytes);
+    if (length === 0) throw bodyCorrupt('zstd', 'it cannot be decoded');
+    return Buffer.from(buffer, byteOffset, length);
+  },
+
+  loadCompressor: () => (compressorLoading ??= loadCompressor()),
+
+  compress(body) {
+    if (!compressor) throw new IllegalStateError('The zstd compressor is not loaded yet.');
+    const { buffer, byteOffset, length } = compressor.compress(body, LEVEL);
+    return Buffer.from(buffer, byteOffset, length);
+  },
+};
+
+async function loadInflater(): Promise<void> {
+  try {
+    const decoder = new (require('zstddec') as typeof Inflater).ZSTDDecoder();
+    await withoutFetch(() => decoder.init());
+    inflater = decoder;
+  } catch (cause) {
+    throw unavailable('It needs WebAssembly.', cause);
+  }
+}
+
+/** Where it sees a global fetch, the library reads its own WASM through it, and users' tests often replace that. */
+function withoutFetch<T>(run: () => T): T {
+  const original = Object.getOwnPropertyDescriptor(globalThis, 'fetch');
+  if (!original?.configurable) return run();
+  Object.defineProperty(globalThis, 'fetch', { value: undefined });
+  try {
+    return run();
+  } finally {
+    Object.defineProperty(globalThis, 'fetch', original);
+  }
+}
+
+async function loadCompressor(): Promise<void> {
+  try {
+    const library = require('@bokuweb/zstd-wasm') as typeof Compressor;
+    await library.init();
+    compressor = library;
+  } catch (cause) {
+    throw unavailable('In a bundle, mark @bokuweb/zstd-wasm as external, or compress with ZLIB or LZ4.', cause);
+  }
+}
+
+function unavailable(advice: string, cause: unknown): RocketMQError {
+  return new RocketMQError('CODEC_UNAVAILABLE', `zstd could not be loaded: ${messageOf(cause)}. ${advice}`, { cause });
+}
+
+/** The most that `body` can inflate to, from its block headers: Java's frames do not state their size. */
+function sizeBound(body: Buffer): number {
+  let at = 0;
+  let bound = 0;
+  const skip = (length: number): number => {
+    if (length > body.length - at) throw bodyCorrupt('zstd', 'it is cut short');
+    at += length;
+    return at - length;
+  };
+  do {
+    const magic = body.readUInt32LE(skip(4));
+    if (magic >>> 4 === SKIPPABLE_MAGIC) {
+      skip(body.readUInt32LE(skip(4)));
+      continue;
+    }
+    if (magic !== MAGIC) throw bodyCorrupt('zstd', 'no frame starts where one should');
+    const flags = body.readUInt8(skip(1));
+    skip(headerBytes(flags));
+    for (let last = false; !last;) {
+      const header = body.readUIntLE(skip(3), 3);
+      const type = (header >>> 1) & 3;
+      const size = header >>> 3;
+      last = (header & 1) === 1;
+      if (type > BlockType.COMPRESSED || size > MAX_BLOCK_BYTES) throw bodyCorrupt('zstd', 'a block header is wrong');
+      skip(type === BlockType.REPEATED_BYTE ? 1 : size);
+      bound += type === BlockType.COMPRESSED ? MAX_BLOCK_BYTES : size;
+    }
+    const hasChecksum = flags & 0x04;
+    if (hasChecksum) skip(4);
+  } while (at < body.length);
+  return bound;
+}
+
+/** The length of the window size, dictionary id and content size that follow a frame's flags (RFC 8878, 3.1.1.1). */
+function headerBytes(flags: number): number {
+  const singleSegment = (flags >>> 5) & 1;
+  const sizeCode = flags >>> 6;
+  return 1 - singleSegment + ((1 << (flags & 3)) >>> 1) + (sizeCode === 0 ? singleSegment : 1 << sizeCode);
+}

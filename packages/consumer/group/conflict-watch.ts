@@ -1,0 +1,100 @@
+import { keepsPresenceLock } from '../../client/client-id';
+import type { ConnectionsBody, SubscriptionData } from '../../protocol/bodies';
+import { isRetryTopic } from '../../protocol/names';
+import { splitTags } from '../../protocol/selector';
+import { quote, RocketMQError } from '../../support/errors';
+import { now } from '../../support/time';
+import type { ConsumerParts } from '../consumer-parts';
+
+/** Lets every member's heartbeat arrive before the group's subscriptions are looked at. */
+const AFTER_CHANGE_MS = 1000;
+const INTERVAL_MS = 4000;
+/** A member of this library answers other subscriptions with its own at its next look, so this much quiet means that all agree. */
+const QUIET_MS = 1.5 * INTERVAL_MS;
+/** Members overwrite each other's subscriptions, so a conflict shows only at times. This covers two heartbeats. */
+const MEMORY_MS = 70_000;
+const SOURCE = 'subscriptions';
+
+/** Reports members of the group that subscribe differently, which loses messages in any client. */
+export class ConflictWatch {
+  readonly #parts: ConsumerParts;
+  #dueAt = now() + AFTER_CHANGE_MS;
+  #seenAt = -Infinity;
+  /** The version of the broker's subscriptions, and since when it has been seen. */
+  #shown = { version: 0, since: 0 };
+
+  constructor(parts: ConsumerParts) {
+    this.#parts = parts;
+  }
+
+  /** A newcomer's subscriptions are the newest, so the broker shows them. */
+  lookSoon(): void {
+    this.#dueAt = now() + AFTER_CHANGE_MS;
+  }
+
+  /** A conflict may be over. The broker may still hold the subscriptions of a member that has left, so ours are made the newest. */
+  startOver(): void {
+    this.#seenAt = -Infinity;
+    this.#assertOurs();
+    this.lookSoon();
+  }
+
+  tick(at: number, alone: boolean, brokerNames: () => Iterable<string>): void {
+    if (at < this.#dueAt) return;
+    this.#dueAt = at + INTERVAL_MS;
+    const [brokerName] = brokerNames();
+    if (alone || brokerName === undefined) {
+      this.#parts.health.clear(SOURCE);
+      return;
+    }
+    this.#parts.instance.groups.connections(brokerName, this.#parts.config.consumerGroup).then(
+      (group) => group && this.#judge(group),
+      // The proxy does not serve this request, and an ACL may deny it.
+      () => undefined,
+    );
+  }
+
+  #judge(group: ConnectionsBody): void {
+    const { health, config, subscriptions, closing } = this.#parts;
+    const [ours, theirs] = [describe(subscriptions.toData()), describe(Object.values(group.subscriptionTable))];
+    // A broker that is making the group anew lists its first member a moment before that member's subscriptions.
+    if (closing.aborted || Object.keys(group.subscriptionTable).length === 0) return;
+    const version = Math.max(...Object.values(group.subscriptionTable).map((data) => data.subVersion));
+    if (version !== this.#shown.version) this.#shown = { version, since: now() };
+    if (ours === theirs && group.messageModel === config.messageModel) {
+      // While the broker only shows ours back to us, the other side has not changed: Java members do not answer in kind.
+      const isEcho = Object.values(group.subscriptionTable).every((data) => data.subVersion === subscriptions.version);
+      const allAnswer = group.connectionSet.every(({ clientId }) => keepsPresenceLock(clientId));
+      if (now() - this.#seenAt > MEMORY_MS || (allAnswer && now() - this.#shown.since > QUIET_MS)) health.clear(SOURCE);
+      else if (isEcho) this.#seenAt = now();
+      return;
+    }
+    this.#seenAt = now();
+    const message =
+      `Members of ${quote(config.consumerGroup)} subscribe differently, so messages are skipped or left unconsumed. ` +
+      `This one has ${config.messageModel} ${quote(ours)}, another ${group.messageModel} ${quote(theirs)}. ` +
+      'Give them the same subscriptions, or separate groups.';
+    health.raise(SOURCE, config.consumerGroup, new RocketMQError('SUBSCRIPTION_CONFLICT', message));
+    // The broker shows only the newest, so this lets the other side see the conflict too.
+    this.#assertOurs();
+  }
+
+  #assertOurs(): void {
+    this.#parts.subscriptions.renew();
+    void this.#parts.heartbeats.send();
+  }
+}
+
+/** The same text for subscriptions that select the same messages. */
+function describe(subscriptions: readonly SubscriptionData[]): string {
+  return subscriptions
+    .filter(({ topic }) => !isRetryTopic(topic))
+    .map(({ topic, subString: expression, expressionType }) => {
+      // Another client may have sent none.
+      const subString = expression || '*';
+      const selector = expressionType === 'SQL92' ? subString.trim() : splitTags(subString).sort().join(' || ') || '*';
+      return `${topic}: ${selector}`;
+    })
+    .sort()
+    .join('; ');
+}

@@ -1,0 +1,334 @@
+import type { TopicRoute } from '../../client/routes';
+import { SerialTask } from '../../support/serial-task';
+import { type MessageQueue, queueKey } from '../../protocol/message-queue';
+import { retryTopicOf } from '../../protocol/names';
+import type { MessageSelector } from '../../protocol/selector';
+import { quote, RocketMQError } from '../../support/errors';
+import { now, within } from '../../support/time';
+import type { ConsumerParts } from '../consumer-parts';
+import { asOutage } from '../health';
+import { RemoteBrokerOffsetStore } from '../offsets/remote-broker-offset-store';
+import { BrokerPeers } from './broker-peers';
+import { ConflictWatch } from './conflict-watch';
+import { Membership, ringOf } from './membership';
+import { OwnedQueue } from '../pull/owned-queue';
+import { RouteWatch } from './route-watch';
+import { SelectorCheck } from './selector-check';
+import { type Share, shareOf } from './share';
+import { REPLICATED_ROUTE_INTERVAL_MS, ROUTE_INTERVAL_MS } from './timings';
+
+const AWAITED_ROUTE_INTERVAL_MS = 500;
+const RETRY_MS = 1000;
+/** How long a shutdown waits for the name servers, which may be down. */
+const LAST_ROUTE_MS = 500;
+
+/** Decides which queues this member owns, and starts and ends each ownership. */
+export class RebalanceImpl {
+  /** By queue key. A queue that is being released stays until that is done. */
+  readonly owned = new Map<string, OwnedQueue>();
+  readonly #parts: ConsumerParts;
+  readonly #routes: RouteWatch;
+  readonly #membership: Membership;
+  readonly #conflicts: ConflictWatch;
+  readonly #selectors: SelectorCheck;
+  /** By broker. Empty unless queues are shared. */
+  readonly #peers = new Map<string, BrokerPeers>();
+  /** The last share of each topic. */
+  readonly #shares = new Map<string, Share>();
+  readonly #round = new SerialTask(() => this.#rebalance());
+  /** `joining` begins with the first heartbeat. */
+  #phase: 'checking' | 'joining' | 'started' = 'checking';
+  #lastRoute: Promise<unknown> | undefined;
+  #roundDueAt = Infinity;
+  #refreshedAt = now();
+  #peekedAt = now();
+  #queuesTickedAt = 0;
+  #refreshing = 0;
+
+  constructor(parts: ConsumerParts) {
+    this.#parts = parts;
+    this.#routes = new RouteWatch(parts);
+    this.#membership = new Membership(parts);
+    this.#conflicts = new ConflictWatch(parts);
+    this.#selectors = new SelectorCheck(parts);
+    parts.heartbeats.onChange = () => this.#followChange();
+  }
+
+  get started(): boolean {
+    return this.#phase === 'started';
+  }
+
+  /** The brokers that serve its topics or hold its queues. */
+  brokerNames(): Set<string> {
+    return new Set([...this.#routes.brokerNames, ...[...this.owned.values()].map(({ queue }) => queue.brokerName)]);
+  }
+
+  /** Fetches routes, checks selectors, heartbeats and rebalances for the first time. It may be called again if it rejects. */
+  async start(): Promise<void> {
+    const { heartbeats, subscriptions } = this.#parts;
+    await this.#routes.refresh(subscriptions.topics);
+    for (const topic of subscriptions.userTopics) await this.#selectors.check(topic, this.#routes.get(topic));
+    this.#phase = 'joining';
+    await this.#reachBrokers(true);
+    const brokers = [...this.brokerNames()];
+    const failures = brokers.flatMap((name) => heartbeats.failure(name) ?? []);
+    const noneJoined = brokers.every((name) => heartbeats.sessions(name).length === 0);
+    const fatal = failures.find((error) => !error.retriable) ?? (noneJoined ? failures[0] : undefined);
+    if (fatal) throw fatal;
+    // The first heartbeat has just created the retry topic.
+    await this.#routes.refresh(this.#routes.awaited(new Set()));
+    await this.#round.run();
+    this.#phase = 'started';
+    await this.attempted();
+  }
+
+  /** Resolves once each owned queue is being consumed, or is known to have to wait. */
+  async attempted(): Promise<void> {
+    await Promise.all([...this.owned.values()].map((owned) => owned.attempted));
+  }
+
+  membersChanged(): void {
+    for (const peers of this.#peers.values()) peers.membersChanged();
+    if (this.started) void this.#update();
+    else this.#roundDueAt = 0;
+  }
+
+  /** Tells the brokers, and takes or leaves queues. It never rejects. */
+  async subscriptionsChanged(): Promise<void> {
+    if (this.#parts.closing.aborted) return;
+    // At once: the old selector would go on passing over messages that the new one wants.
+    for (const owned of this.owned.values()) {
+      if (owned.selector !== this.#parts.subscriptions.selectorOf(owned.queue.topic)) void owned.release();
+    }
+    this.#conflicts.startOver();
+    await this.#parts.heartbeats.send();
+    if (this.started) await this.#update();
+    else this.#refreshedAt = -Infinity;
+  }
+
+  async #update(): Promise<void> {
+    // The members are asked for without waiting for the name servers, which may be down.
+    const refreshed = this.#refresh(this.#parts.subscriptions.topics);
+    await this.#rebalanceQuietly();
+    await refreshed;
+  }
+
+  /** Compares what is with what should be. Events only make parts of this happen sooner. */
+  tick(at: number): void {
+    this.#followBrokers(at);
+    // Commits are spaced further apart the more there are, and stay within a second.
+    const onBroker = this.#parts.store instanceof RemoteBrokerOffsetStore;
+    const commitIntervalMs = onBroker ? Math.min(600, 50 + 2 * this.owned.size) : 400;
+    if (at - this.#queuesTickedAt >= commitIntervalMs / 3) {
+      this.#queuesTickedAt = at;
+      for (const owned of this.owned.values()) owned.tick(at, commitIntervalMs);
+    }
+    if (!this.started) return;
+
+    // Routes are followed during a shutdown too, since the last commit has to reach the present master.
+    const intervalMs = this.#hasSlaves() ? REPLICATED_ROUTE_INTERVAL_MS : ROUTE_INTERVAL_MS;
+    if (at - this.#refreshedAt >= intervalMs && this.#refreshing === 0) void this.#update();
+    else if (at >= this.#roundDueAt) void this.#rebalanceQuietly();
+    if (at - this.#peekedAt >= AWAITED_ROUTE_INTERVAL_MS && this.#refreshing === 0) {
+      this.#peekedAt = at;
+      const awaited = this.#routes.awaited(this.#troubledBrokers());
+      if (awaited.length > 0) void this.#refresh(awaited);
+    }
+    if (!this.#isShared() || this.#parts.closing.aborted) return;
+    if (this.#membership.hasNews(this.#routes.brokerNames)) this.#roundDueAt = 0;
+    this.#conflicts.tick(at, this.#membership.alone, () => this.brokerNames());
+  }
+
+  /** Drains, commits and unlocks every queue. `closing` has fired, so no round takes another. */
+  async releaseAll(): Promise<void> {
+    const { subscriptions } = this.#parts;
+    // A master that has been demoted still takes commits, and they are then lost.
+    if (this.#hasSlaves() && this.started) this.#lastRoute = within(LAST_ROUTE_MS, this.#refresh(subscriptions.topics));
+    await Promise.all([this.#lastRoute, ...[...this.owned.values()].map((owned) => owned.release())]);
+    await Promise.all([...this.#peers.values()].map((peers) => peers.leave()));
+  }
+
+  /** Sends the heartbeats and lock requests that are due. */
+  #followBrokers(at: number): void {
+    if (this.#phase === 'checking') return;
+    const names = this.brokerNames();
+    this.#parts.heartbeats.tick(at, names);
+    if (this.#isShared()) for (const name of names) this.#peersOn(name);
+    for (const peers of this.#peers.values()) peers.tick(at, this.#parts.closing.aborted);
+  }
+
+  /** A connection or a master may have changed, and a queue must not go on under its old lock until the next tick. */
+  #followChange(): void {
+    this.#followBrokers(now());
+    for (const owned of this.owned.values()) owned.follow(now());
+  }
+
+  #reachBrokers(retry: boolean): Promise<void> {
+    this.#followBrokers(now());
+    return this.#parts.heartbeats.reachAll(retry);
+  }
+
+  #hasSlaves(): boolean {
+    return this.#routes.brokerNames.some((name) => this.#parts.instance.routes.addressesOf(name).length > 1);
+  }
+
+  #troubledBrokers(): Set<string> {
+    const failing = [...this.owned.values()].filter((owned) => owned.failing).map(({ queue }) => queue.brokerName);
+    return new Set([...failing, ...this.#routes.brokerNames.filter((name) => !this.#parts.heartbeats.session(name))]);
+  }
+
+  /** Whether queues are shared out among the group's members. */
+  #isShared(): boolean {
+    return this.#parts.config.messageModel === 'CLUSTERING' && !this.#parts.subscriptions.assigned;
+  }
+
+  async #refresh(topics: readonly string[]): Promise<void> {
+    if (topics.length >= this.#parts.subscriptions.topics.length) this.#refreshedAt = now();
+    this.#refreshing++;
+    const changed = await this.#routes.refresh(topics).catch((error: unknown) => {
+      if (!this.#parts.closing.aborted) this.#routes.reportFailure(error);
+    });
+    this.#refreshing--;
+    this.#followChange();
+    if (changed) await this.#rebalanceQuietly();
+  }
+
+  async #rebalanceQuietly(): Promise<void> {
+    this.#roundDueAt = Infinity;
+    // Each topic's failure has been reported.
+    await this.#round.run().catch(() => (this.#roundDueAt = Math.min(this.#roundDueAt, now() + RETRY_MS)));
+  }
+
+  async #rebalance(): Promise<void> {
+    const { subscriptions, closing } = this.#parts;
+    if (closing.aborted) return;
+    await this.#reachBrokers(false);
+    this.#membership.beginRound(this.#routes.brokerNames);
+    const topics = new Set([...subscriptions.topics, ...this.#shares.keys()]);
+    const results = await Promise.allSettled([...topics].map((topic) => this.#rebalanceTopic(topic)));
+    if (closing.aborted) return;
+
+    const { joined, left } = this.#membership.endRound();
+    if (left) this.#conflicts.startOver();
+    if (joined) this.#conflicts.lookSoon();
+    const { known, ring } = this.#membership;
+    const watched = [...this.#shares.values()].flatMap((share) => share.watched);
+    for (const peers of this.#peers.values()) peers.setPeers(known, ring, watched);
+    this.#followBrokers(now());
+    this.#noteIdleness();
+    for (const result of results) if (result.status === 'rejected') throw result.reason;
+  }
+
+  async #rebalanceTopic(topic: string): Promise<void> {
+    const { health, subscriptions, closing, heartbeats } = this.#parts;
+    try {
+      const selector = subscriptions.selectorOf(topic);
+      // One route serves the whole decision: a newer one may arrive meanwhile, and then has a round of its own.
+      const route = this.#routes.get(topic);
+      const share = selector ? await this.#shareOf(topic, route) : only([]);
+      health.clear(`rebalance ${topic}`);
+      if (share && !closing.aborted && selector === subscriptions.selectorOf(topic))
+        this.#apply(topic, share, route?.brokerNames ?? [], selector);
+    } catch (error) {
+      if (closing.aborted) return;
+      const subject = this.#routes.get(topic)?.brokerNames[0] ?? topic;
+      if (this.started) health.raise(`rebalance ${topic}`, subject, asOutage('BROKER_UNREACHABLE', error));
+      // The broker may have forgotten this member.
+      void heartbeats.send();
+      throw error;
+    }
+  }
+
+  /** Undefined when that cannot be told at present, in which case nothing changes. */
+  async #shareOf(topic: string, route: TopicRoute | undefined): Promise<Share | undefined> {
+    const { config, instance, subscriptions, startOffsets } = this.#parts;
+    if (!this.#routes.has(topic)) return undefined;
+    await this.#selectors.check(topic, route);
+    await startOffsets.settle(topic, route, !subscriptions.assigned);
+    if (subscriptions.assigned) return only(subscriptions.assigned.filter((queue) => queue.topic === topic));
+    if (!route || !this.#isShared()) return only(route?.readQueues ?? []);
+    const clientIds = await this.#membership.members(route.brokerNames);
+    if (!clientIds) return undefined;
+    const { consumerGroup, allocateMessageQueueStrategy: strategy } = config;
+    const { namespace, clientId } = instance;
+    const request = { strategy, namespace, consumerGroup, clientId, queues: route.readQueues, clientIds };
+    return shareOf(request, ringOf(clientId, clientIds), (name) => this.#peersOn(name).absent);
+  }
+
+  #apply(topic: string, share: Share, routed: readonly string[], selector: MessageSelector | undefined): void {
+    const wanted = new Map(share.own.map((queue) => [queueKey(queue), queue]));
+    for (const owned of this.owned.values()) {
+      if (owned.queue.topic !== topic || owned.releasing) continue;
+      // A restarting broker leaves the route. Letting go then would lose the last commit, and so repeat messages.
+      const stranded =
+        !routed.includes(owned.queue.brokerName) && !owned.hopeless && !this.#parts.subscriptions.assigned;
+      if (stranded) wanted.set(owned.key, owned.queue);
+      else if (!wanted.has(owned.key)) void owned.release();
+    }
+    for (const [key, queue] of wanted) if (selector && !this.owned.has(key)) this.#take(key, queue, selector);
+    this.#announce(topic, [...wanted.values()]);
+    this.#shares.set(topic, { own: [...wanted.values()], watched: share.watched });
+    if (!selector) this.#shares.delete(topic);
+  }
+
+  #take(key: string, queue: MessageQueue, selector: MessageSelector): void {
+    const locks = this.#isShared() ? this.#peersOn(queue.brokerName).queueLocks : undefined;
+    const onEnded = (): void => {
+      this.owned.delete(key);
+      // It may have become ours again while it was being released.
+      this.#roundDueAt = 0;
+    };
+    const [isAlone, routeChecked] = [
+      (): boolean => this.#membership.alone,
+      (): Promise<unknown> | undefined => this.#lastRoute,
+    ];
+    this.owned.set(key, new OwnedQueue(this.#parts, { queue, selector, locks, isAlone, routeChecked, onEnded }));
+  }
+
+  #announce(topic: string, queues: MessageQueue[]): void {
+    const { health, config } = this.#parts;
+    const before = this.#shares.get(topic)?.own ?? [];
+    const [added, removed] = [without(queues, before), without(before, queues)];
+    if (added.length + removed.length === 0 || topic === retryTopicOf(config.consumerGroup)) return;
+    health.log('info', { topic, queues: queues.length, added: added.length, removed: removed.length }, 'Rebalanced.');
+    health.emit('rebalanced', { topic, queues: [...queues], added, removed });
+  }
+
+  #noteIdleness(): void {
+    const { health, subscriptions, config } = this.#parts;
+    const topics = subscriptions.userTopics.filter((topic) => this.#routes.get(topic));
+    if (topics.length === 0 || topics.some((topic) => this.#shares.get(topic)?.own.length !== 0)) {
+      health.clear('share');
+      return;
+    }
+    const message = `This member has no queue of ${quote(topics.join(', '))}: the group has more members than there are readable queues. It stands by.`;
+    health.raise(
+      'share',
+      config.consumerGroup,
+      new RocketMQError('NO_QUEUES_ASSIGNED', message, { retriable: true }),
+      'info',
+    );
+  }
+
+  #peersOn(brokerName: string): BrokerPeers {
+    const peers =
+      this.#peers.get(brokerName) ??
+      new BrokerPeers(this.#parts, {
+        brokerName,
+        allQueues: () => this.#parts.subscriptions.topics.flatMap((topic) => this.#routes.get(topic)?.readQueues ?? []),
+        isSuspect: (clientId) => [...this.#peers.values()].some((other) => other.suspects(clientId)),
+        onAbsentChange: () => void this.#rebalanceQuietly(),
+      });
+    this.#peers.set(brokerName, peers);
+    return peers;
+  }
+}
+
+function only(own: readonly MessageQueue[]): Share {
+  return { own, watched: [] };
+}
+
+function without(queues: readonly MessageQueue[], others: readonly MessageQueue[]): MessageQueue[] {
+  const keys = new Set(others.map(queueKey));
+  return queues.filter((queue) => !keys.has(queueKey(queue)));
+}

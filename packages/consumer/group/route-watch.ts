@@ -1,0 +1,88 @@
+import { TopicNotFoundError } from '../../client/errors';
+import { fanOut } from '../../support/fan-out';
+import type { TopicRoute } from '../../client/routes';
+import { queueKey } from '../../protocol/message-queue';
+import { now } from '../../support/time';
+import type { ConsumerParts } from '../consumer-parts';
+import { asOutage } from '../health';
+
+/** How long a broker that has left the route is expected back, in case it is only restarting. */
+export const VANISHED_BROKER_MS = 120_000;
+
+/** The routes of a consumer's topics, as of its own last look. */
+export class RouteWatch {
+  readonly #parts: ConsumerParts;
+  /** Undefined for a topic that the name servers do not know. */
+  readonly #routes = new Map<string, TopicRoute | undefined>();
+  /** Until when a broker may leave a topic's route or return to it. A queue has no owner until all members have seen that. */
+  readonly #unsteadyUntil = new Map<string, number>();
+
+  constructor(parts: ConsumerParts) {
+    this.#parts = parts;
+  }
+
+  get brokerNames(): string[] {
+    return [...this.#routes.values()].flatMap((route) => route?.brokerNames ?? []);
+  }
+
+  /**
+   * Topics whose route is expected to change soon: one that is missing, unsteady or on a broker in trouble, which may get
+   * another master, and a retry topic that is not yet on every broker.
+   */
+  awaited(troubled: ReadonlySet<string>): string[] {
+    const { topics, userTopics } = this.#parts.subscriptions;
+    const brokers = userTopics.flatMap((topic) => this.get(topic)?.brokerNames ?? []);
+    return topics.filter((topic) => {
+      const route = this.get(topic);
+      if (now() < (this.#unsteadyUntil.get(topic) ?? 0)) return true;
+      if (route?.brokerNames.some((name) => troubled.has(name))) return true;
+      return !route || (!userTopics.includes(topic) && brokers.some((name) => !route.brokerNames.includes(name)));
+    });
+  }
+
+  /** Whether the name servers have answered about this topic. */
+  has(topic: string): boolean {
+    return this.#routes.has(topic);
+  }
+
+  get(topic: string): TopicRoute | undefined {
+    return this.#routes.get(topic);
+  }
+
+  /** Resolves to whether anything changed. Rejects if no name server answers, and then keeps what it knew. */
+  async refresh(topics: readonly string[]): Promise<boolean> {
+    const { instance, health, subscriptions } = this.#parts;
+    try {
+      const changes = await fanOut(topics, async (topic) => this.#update(topic, await instance.routes.refresh(topic)));
+      health.clear('name servers');
+      return changes.includes(true);
+    } finally {
+      for (const topic of this.#routes.keys()) {
+        if (subscriptions.selectorOf(topic)) continue;
+        this.#routes.delete(topic);
+        this.#unsteadyUntil.delete(topic);
+        health.clear(`route ${topic}`);
+      }
+    }
+  }
+
+  reportFailure(error: unknown): void {
+    this.#parts.health.raise('name servers', '', asOutage('NAMESRV_UNREACHABLE', error));
+  }
+
+  #update(topic: string, route: TopicRoute | undefined): boolean {
+    const { health, subscriptions } = this.#parts;
+    const [known, before] = [this.#routes.has(topic), this.#routes.get(topic)];
+    this.#routes.set(topic, route);
+    const changed = route?.readQueues.map(queueKey).join() !== before?.readQueues.map(queueKey).join();
+    const gained = (route?.brokerNames.length ?? 0) - (before?.brokerNames.length ?? 0);
+    if (gained !== 0) this.#unsteadyUntil.set(topic, gained < 0 ? now() + VANISHED_BROKER_MS : 0);
+    // A new group has no retry topic until its first heartbeat, which is nothing to tell anyone.
+    if (subscriptions.userTopics.includes(topic)) {
+      if (route) health.clear(`route ${topic}`);
+      else health.raise(`route ${topic}`, topic, new TopicNotFoundError(topic));
+      if (known && changed) health.emit('queuesChanged', { topic, queues: [...(route?.readQueues ?? [])] });
+    }
+    return changed || !known;
+  }
+}

@@ -1,0 +1,71 @@
+import { now } from '../../support/time';
+import type { QueueGate } from './queue-gate';
+import { CONFIRM_WAIT_MS, FROZEN_MS } from '../group/timings';
+
+export interface OwnershipCheckOptions {
+  readonly gate: QueueGate;
+  /** Never hand out a message without the lock. */
+  readonly strict: boolean;
+  /** This member's present term or session on the queue's master. It is only compared. */
+  readonly term: (at: number) => object | undefined;
+  /** By `now()`: until when the lock may be trusted. Undefined for a queue that is not shared. */
+  readonly trustUntil: ((at: number) => number) | undefined;
+  /** The broker may no longer hold the offset that it acknowledged. */
+  readonly onDoubt: () => void;
+  /** Reads the stored offset and stores ours again. Resolves to whether that worked. */
+  readonly confirmOffset: () => Promise<boolean>;
+  readonly onOpen: () => void;
+}
+
+/**
+ * Works out, from the present term and lock, whether a queue's messages may be handed out. After any break the lock is
+ * confirmed first and then the offset, since another member may have had the queue meanwhile.
+ */
+export class OwnershipCheck {
+  readonly #options: OwnershipCheckOptions;
+  #term: object | undefined;
+  /** Undefined while the ownership is confirmed. A new break makes a new object. */
+  #break: { readonly since: number } | undefined;
+  #confirming = false;
+
+  constructor(options: OwnershipCheckOptions) {
+    this.#options = options;
+  }
+
+  /** Call it just before the offset is read for the first time. */
+  begin(): void {
+    this.#term = this.#options.term(now());
+    this.#break = undefined;
+  }
+
+  /** Brings the gate up to date. It shuts by itself unless this is called again within a few seconds. */
+  update(at: number): void {
+    const { gate, strict, trustUntil, onDoubt, onOpen } = this.#options;
+    const term = this.#options.term(at);
+    const trustedUntil = trustUntil?.(at) ?? Infinity;
+    if (term !== this.#term || (trustedUntil <= at && !this.#break)) {
+      this.#term = term;
+      this.#break = { since: at };
+      onDoubt();
+    }
+    if (!trustUntil) return;
+    if (this.#break && at < trustedUntil) void this.#confirm();
+    // A slave may serve the queue for as long as its master is down, so only an orderly queue waits for ever.
+    const goesOnAnyway = !strict && at - (this.#break?.since ?? -Infinity) > CONFIRM_WAIT_MS;
+    const wasOpen = at < gate.leaseUntil;
+    gate.leaseUntil = Math.min(at + FROZEN_MS, goesOnAnyway ? Infinity : this.#break ? 0 : trustedUntil);
+    if (!wasOpen && at < gate.leaseUntil) onOpen();
+  }
+
+  async #confirm(): Promise<void> {
+    if (this.#confirming) return;
+    const current = this.#break;
+    this.#confirming = true;
+    this.#options.onDoubt();
+    const isConfirmed = await this.#options.confirmOffset();
+    this.#confirming = false;
+    if (!isConfirmed) return;
+    if (this.#break === current) this.#break = undefined;
+    this.update(now());
+  }
+}
