@@ -72,7 +72,7 @@ test.each([
   ['a block past the size its frame allows', frame('6040', [`1f 61 0100 ${'ff'.repeat(300)}00 10 61`]), /own limit/],
   ['a wrong stated size', frame('6840 0500000000000000', [ABCD]), /stated size/],
   ['a dictionary', frame('6140 01000000', [ABCD]), /dictionary/],
-  ['bytes after the frame', frame('6040', [ABCD], word(7)), /no frame starts/],
+  ['bytes after the frame', frame('6040', [ABCD], word(7)), /LZ4 magic number/],
 ])('%s is refused', (_, body, reason) => {
   expect(() => inflate(body)).toThrow(reason);
 });

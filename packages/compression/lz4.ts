@@ -56,7 +56,7 @@ class FrameDecoder {
       const magic = this.#word();
       if (magic === MAGIC) this.#frame();
       else if (magic >>> 4 === SKIPPABLE_MAGIC) this.#skip(this.#word());
-      else throw bodyCorrupt('LZ4', 'no frame starts where one should');
+      else throw bodyCorrupt('LZ4', 'a frame does not start with the LZ4 magic number');
     } while (this.#at < this.#input.bytes.length);
     const body = Buffer.allocUnsafe(this.#out);
     this.#output.bytes.copy(body, 0, 0, this.#out);

@@ -100,7 +100,7 @@ function sizeBound(body: Buffer): number {
       skip(body.readUInt32LE(skip(4)));
       continue;
     }
-    if (magic !== MAGIC) throw bodyCorrupt('zstd', 'no frame starts where one should');
+    if (magic !== MAGIC) throw bodyCorrupt('zstd', 'a frame does not start with the zstd magic number');
     const flags = body.readUInt8(skip(1));
     skip(headerBytes(flags));
     for (let last = false; !last;) {

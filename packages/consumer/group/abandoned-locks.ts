@@ -6,7 +6,7 @@ import type { MemberLocks } from './member-locks';
 import type { Term } from './presence';
 import { LOCK_LIFE_MS } from './timings';
 
-/** How often to look while a member's time to come back is running out, and otherwise. */
+/** How often to check: sooner while a member that is gone still has time to come back. */
 const SOON_MS = 200;
 const LATER_MS = 2000;
 
@@ -22,18 +22,18 @@ export interface AbandonedLocksOptions {
   readonly release: (name: string, queues: readonly MessageQueue[]) => Promise<void>;
 }
 
-/** Releases the locks of dead members on one broker, which spares their successors the minute until those expire. */
+/** Releases the locks of dead members on one broker, so that the next owners need not wait a minute for them to expire. */
 export class AbandonedLocks {
   readonly #options: AbandonedLocksOptions;
   /** When each peer was last listed. One that has no seat locks under its id. */
   readonly #listedAt = new Map<string, number>();
-  /** Since when each name has belonged to no live member, in every look of this term. */
+  /** Since when each name has belonged to no live member, in every check of this term. */
   #goneSince = new Map<string, number>();
   #last: { readonly term: Term; readonly at: number } | undefined;
   #dueAt = 0;
   #running = false;
-  /** Counts the dead that only this member knows of. Their locks are released on every queue, whoever waits for it. */
-  readonly #deaths = { found: 0, dealtWith: 0 };
+  /** Counts the dead peers found here. Their locks are released on every queue, since others may be waiting. */
+  readonly #deadPeers = { found: 0, released: 0 };
 
   constructor(options: AbandonedLocksOptions) {
     this.#options = options;
@@ -44,44 +44,46 @@ export class AbandonedLocks {
     for (const [id, at] of this.#listedAt) if (now() - at > LOCK_LIFE_MS) this.#listedAt.delete(id);
   }
 
-  lookSoon(): void {
+  checkSoon(): void {
     this.#dueAt = 0;
   }
 
   peerDied(): void {
-    this.#deaths.found++;
-    this.lookSoon();
+    this.#deadPeers.found++;
+    this.checkSoon();
   }
 
   /** @param refused gives the queues whose locks this member is waiting for */
   tick(at: number, term: Term, refused: () => MessageQueue[]): void {
     if (this.#running || at < this.#dueAt) return;
-    if (this.#deaths.found === this.#deaths.dealtWith && refused().length === 0) return;
+    if (this.#deadPeers.found === this.#deadPeers.released && refused().length === 0) return;
     this.#running = true;
     this.#dueAt = at + LATER_MS;
-    void this.#look(term, refused)
+    void this.#check(term, refused)
       // The lock requests report what is wrong with the broker.
       .catch(() => (this.#last = undefined))
       .finally(() => (this.#running = false));
   }
 
-  async #look(term: Term, refused: () => MessageQueue[]): Promise<void> {
+  async #check(term: Term, refused: () => MessageQueue[]): Promise<void> {
     const { releaseAfterMs, release, allQueues } = this.#options;
-    const [startedAt, deaths] = [now(), this.#deaths.found];
-    const names = await this.#namesOfTheGone(term);
+    const [startedAt, deadPeers] = [now(), this.#deadPeers.found];
+    const names = await this.#abandonedNames(term);
     const at = now();
     // After a longer gap, a member may have come back and left again unseen.
-    const isUnbroken = this.#last?.term === term && startedAt - this.#last.at < 2 * LATER_MS;
-    this.#goneSince = new Map(names.map((name) => [name, (isUnbroken ? this.#goneSince.get(name) : undefined) ?? at]));
+    const isContinuous = this.#last?.term === term && startedAt - this.#last.at < 2 * LATER_MS;
+    this.#goneSince = new Map(
+      names.map((name) => [name, (isContinuous ? this.#goneSince.get(name) : undefined) ?? at]),
+    );
     this.#last = { term, at };
     const overdue = names.filter((name) => startedAt - (this.#goneSince.get(name) ?? at) >= releaseAfterMs);
     if (overdue.length < names.length) this.#dueAt = Math.min(this.#dueAt, at + SOON_MS);
-    const queues = deaths > this.#deaths.dealtWith ? allQueues() : refused();
+    const queues = deadPeers > this.#deadPeers.released ? allQueues() : refused();
     if (queues.length > 0) await Promise.all(overdue.map((name) => release(name, queues)));
-    if (overdue.length === names.length) this.#deaths.dealtWith = deaths;
+    if (overdue.length === names.length) this.#deadPeers.released = deadPeers;
   }
 
-  async #namesOfTheGone(term: Term): Promise<string[]> {
+  async #abandonedNames(term: Term): Promise<string[]> {
     const { clientId, locks, liveMembers } = this.#options;
     // Seats first and members second, so that a member which joins in between is not taken for dead.
     const seats = new Set((await locks.held(ALL_SEATS)).filter((seat) => seat !== term.seat));

@@ -24,7 +24,7 @@ export interface BrokerPeersOptions {
   readonly brokerName: string;
   /** Every queue of the group's topics. */
   readonly allQueues: () => readonly MessageQueue[];
-  /** Whether any broker gives a reason to challenge a peer. A member that is frozen is so on all of them. */
+  /** Whether any broker gives a reason to challenge a peer. A frozen member is frozen for all brokers. */
   readonly isSuspect: (clientId: string) => boolean;
   /** Called when `absent` has changed. */
   readonly onAbsentChange: () => void;
@@ -130,8 +130,8 @@ export class BrokerPeers {
   }
 
   membersChanged(): void {
-    this.#watch.lookSoon();
-    this.#abandoned?.lookSoon();
+    this.#watch.checkSoon();
+    this.#abandoned?.checkSoon();
   }
 
   tick(at: number, isLeaving: boolean): void {
@@ -152,9 +152,9 @@ export class BrokerPeers {
   async leave(): Promise<void> {
     const { heartbeats, config } = this.#parts;
     const [startedAt, timeoutMs] = [now(), config.requestTimeoutMs];
-    const patienceMs = (): number => (heartbeats.session(this.#brokerName) ? 2 * timeoutMs : HOLDERS_FIRST_MS);
+    const maxWaitMs = (): number => (heartbeats.session(this.#brokerName) ? 2 * timeoutMs : HOLDERS_FIRST_MS);
     if (heartbeats.session(this.#brokerName)) await this.queueLocks.sync();
-    while (this.queueLocks.isReleasing && now() - startedAt < patienceMs()) await sleep(LEAVE_POLL_MS);
+    while (this.queueLocks.isReleasing && now() - startedAt < maxWaitMs()) await sleep(LEAVE_POLL_MS);
     await this.#presence.end();
   }
 

@@ -9,10 +9,10 @@ import type { ConsumerParts } from '../consumer-parts';
 /** Lets every member's heartbeat arrive before the group's subscriptions are looked at. */
 const AFTER_CHANGE_MS = 1000;
 const INTERVAL_MS = 4000;
-/** A member of this library answers other subscriptions with its own at its next look, so this much quiet means that all agree. */
+/** Our members send their subscriptions again when they see others. So if nothing changes for this long, all agree. */
 const QUIET_MS = 1.5 * INTERVAL_MS;
 /** Members overwrite each other's subscriptions, so a conflict shows only at times. This covers two heartbeats. */
-const MEMORY_MS = 70_000;
+const REMEMBER_MS = 70_000;
 const SOURCE = 'subscriptions';
 
 /** Reports members of the group that subscribe differently, which loses messages in any client. */
@@ -35,7 +35,7 @@ export class ConflictWatch {
   /** A conflict may be over. The broker may still hold the subscriptions of a member that has left, so ours are made the newest. */
   startOver(): void {
     this.#seenAt = -Infinity;
-    this.#assertOurs();
+    this.#resendOurs();
     this.lookSoon();
   }
 
@@ -48,25 +48,28 @@ export class ConflictWatch {
       return;
     }
     this.#parts.instance.groups.connections(brokerName, this.#parts.config.consumerGroup).then(
-      (group) => group && this.#judge(group),
+      (group) => group && this.#compare(group),
       // The proxy does not serve this request, and an ACL may deny it.
       () => undefined,
     );
   }
 
-  #judge(group: ConnectionsBody): void {
+  #compare(group: ConnectionsBody): void {
     const { health, config, subscriptions, closing } = this.#parts;
     const [ours, theirs] = [describe(subscriptions.toData()), describe(Object.values(group.subscriptionTable))];
-    // A broker that is making the group anew lists its first member a moment before that member's subscriptions.
+    // A broker that is creating the group again lists its first member a moment before that member's subscriptions.
     if (closing.aborted || Object.keys(group.subscriptionTable).length === 0) return;
     const version = Math.max(...Object.values(group.subscriptionTable).map((data) => data.subVersion));
     if (version !== this.#shown.version) this.#shown = { version, since: now() };
     if (ours === theirs && group.messageModel === config.messageModel) {
-      // While the broker only shows ours back to us, the other side has not changed: Java members do not answer in kind.
-      const isEcho = Object.values(group.subscriptionTable).every((data) => data.subVersion === subscriptions.version);
-      const allAnswer = group.connectionSet.every(({ clientId }) => keepsPresenceLock(clientId));
-      if (now() - this.#seenAt > MEMORY_MS || (allAnswer && now() - this.#shown.since > QUIET_MS)) health.clear(SOURCE);
-      else if (isEcho) this.#seenAt = now();
+      // Java members do not send theirs again. While the broker shows our own version, the conflict may still exist.
+      const isOurVersion = Object.values(group.subscriptionTable).every(
+        (data) => data.subVersion === subscriptions.version,
+      );
+      const allResend = group.connectionSet.every(({ clientId }) => keepsPresenceLock(clientId));
+      if (now() - this.#seenAt > REMEMBER_MS || (allResend && now() - this.#shown.since > QUIET_MS))
+        health.clear(SOURCE);
+      else if (isOurVersion) this.#seenAt = now();
       return;
     }
     this.#seenAt = now();
@@ -76,10 +79,10 @@ export class ConflictWatch {
       'Give them the same subscriptions, or separate groups.';
     health.raise(SOURCE, config.consumerGroup, new RocketMQError('SUBSCRIPTION_CONFLICT', message));
     // The broker shows only the newest, so this lets the other side see the conflict too.
-    this.#assertOurs();
+    this.#resendOurs();
   }
 
-  #assertOurs(): void {
+  #resendOurs(): void {
     this.#parts.subscriptions.renew();
     void this.#parts.heartbeats.send();
   }

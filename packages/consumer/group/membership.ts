@@ -19,8 +19,8 @@ export class Membership {
   /** The members that the last round found, sorted. */
   known: readonly string[] = [];
   readonly #parts: Parts;
-  /** By broker: the session whose member list was last believed. */
-  readonly #believed = new Map<string, Session>();
+  /** By broker: the session whose member list was last trusted. */
+  readonly #trusted = new Map<string, Session>();
   /** This round's answers, by broker. */
   readonly #answers = new Map<string, Promise<string[]>>();
   #seenThisRound = new Set<string>();
@@ -37,15 +37,15 @@ export class Membership {
     return ringOf(this.#parts.instance.clientId, this.known);
   }
 
-  /** Whether one of these brokers has a member list that can be believed, and that no round has read yet. */
+  /** Whether one of these brokers has a member list that can be trusted, and that no round has read yet. */
   hasNews(brokerNames: Iterable<string>): boolean {
-    return [...brokerNames].some((name) => ![undefined, this.#believed.get(name)].includes(this.#believable(name)));
+    return [...brokerNames].some((name) => ![undefined, this.#trusted.get(name)].includes(this.#trustedSession(name)));
   }
 
   beginRound(brokerNames: Iterable<string>): void {
     for (const name of brokerNames) {
-      const session = this.#believable(name);
-      if (session) this.#believed.set(name, session);
+      const session = this.#trustedSession(name);
+      if (session) this.#trusted.set(name, session);
     }
     this.#answers.clear();
     this.#seenThisRound = new Set();
@@ -53,7 +53,7 @@ export class Membership {
 
   /**
    * The sorted ids of the members that any of these brokers lists, so that one broker's trouble moves no queue. An id
-   * appears once per connection, as Java members see it. Undefined when no broker can be believed at present.
+   * appears once per connection, as Java members see it. Undefined when no broker's list can be trusted at present.
    */
   async members(brokerNames: readonly string[]): Promise<string[] | undefined> {
     const results = await Promise.allSettled(brokerNames.flatMap((name) => this.#ask(name) ?? []));
@@ -67,7 +67,7 @@ export class Membership {
       for (const id of list) inList.set(id, (inList.get(id) ?? 0) + 1);
       for (const [id, count] of inList) counts.set(id, Math.max(count, counts.get(id) ?? 0));
     }
-    if (!counts.has(this.#parts.instance.clientId)) throw this.#unlisted();
+    if (!counts.has(this.#parts.instance.clientId)) throw this.#notListedError();
     for (const id of counts.keys()) this.#seenThisRound.add(id);
     return [...counts].flatMap(([id, count]) => Array<string>(count).fill(id)).sort(compareText);
   }
@@ -81,16 +81,16 @@ export class Membership {
   }
 
   /** The master's session, or else a slave's. After a reconnect, the other members get time to find the broker too. */
-  #believable(brokerName: string): Session | undefined {
-    const believed = this.#believed.get(brokerName);
+  #trustedSession(brokerName: string): Session | undefined {
+    const trusted = this.#trusted.get(brokerName);
     return this.#parts.heartbeats
       .sessions(brokerName)
-      .find((session) => !believed || session === believed || now() - session.since >= SETTLE_MS);
+      .find((session) => !trusted || session === trusted || now() - session.since >= SETTLE_MS);
   }
 
   #ask(brokerName: string): Promise<string[]> | undefined {
     const { instance, config } = this.#parts;
-    const session = this.#believable(brokerName);
+    const session = this.#trustedSession(brokerName);
     if (!session) return undefined;
     const answer =
       this.#answers.get(brokerName) ?? instance.groups.members(brokerName, config.consumerGroup, session.address);
@@ -98,7 +98,7 @@ export class Membership {
     return answer;
   }
 
-  #unlisted(): RocketMQError {
+  #notListedError(): RocketMQError {
     const message = `The brokers do not list this member in ${quote(this.#parts.config.consumerGroup)}. If they do not create groups by themselves, create it.`;
     return new RocketMQError('NOT_A_MEMBER', message, { retriable: true });
   }

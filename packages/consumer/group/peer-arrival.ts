@@ -5,7 +5,7 @@ import type { MemberLocks } from './member-locks';
 import type { Term } from './presence';
 import { HOLDERS_FIRST_MS, NEW_MASTER_MS } from './timings';
 
-const LOOK_MS = 100;
+const CHECK_INTERVAL_MS = 100;
 /** A peer takes its presence lock first, and its queue locks a round trip later. */
 const FOLLOW_UP_MS = 200;
 
@@ -48,11 +48,11 @@ export class PeerArrival {
     let until = term.followsBreak ? term.since + HOLDERS_FIRST_MS : 0;
     try {
       let missing = await this.#missing(this.#options.ring());
-      // A peer that has left but is still listed never arrives, so it must not cost a deploy much.
+      // A peer that has left but is still listed never arrives, so this wait is kept short.
       if (missing.length > 0) until = Math.max(until, now() + HOLDERS_FIRST_MS / 2);
       if (!isNewMaster) missing = await this.#presentOnSlaves(missing, term);
       while (missing.length > 0 && now() < term.since + NEW_MASTER_MS && isNeeded()) {
-        await sleep(LOOK_MS, closing);
+        await sleep(CHECK_INTERVAL_MS, closing);
         missing = await this.#missing(missing.filter((id) => this.#options.ring().includes(id)));
         until = Math.max(until, now() + FOLLOW_UP_MS);
       }

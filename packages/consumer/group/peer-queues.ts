@@ -1,8 +1,8 @@
 import type { QueueApi } from '../../client/queue-api';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 
-const LOOK_MS = 2000;
-const QUEUES_PER_LOOK = 16;
+const CHECK_INTERVAL_MS = 2000;
+const QUEUES_PER_CHECK = 16;
 
 interface Reading {
   readonly queue: MessageQueue;
@@ -12,18 +12,18 @@ interface Reading {
 }
 
 /**
- * Watches the offsets of peers' queues on one broker. Messages that wait while the offset stands still are the sign
- * on which a peer is challenged. A broker logs each challenge, and does not log these reads.
+ * Watches the offsets of peers' queues on one broker. A peer is challenged if messages wait and the offset does
+ * not move. A broker logs each challenge, and does not log these reads.
  *
- * Each look reads a sample that is spread over all the queues, so that it covers every peer. The next look reads those
- * again in which messages waited, so the time to find a frozen peer does not grow with the number of its busy queues.
+ * Each check reads a sample that is spread over all the queues, so that it covers every peer. The next check reads again
+ * those in which messages waited, so the time to find a frozen peer does not grow with the number of its busy queues.
  */
 export class PeerQueues {
   readonly #api: QueueApi;
   readonly #consumerGroup: string;
   readonly #readings = new Map<string, Reading>();
   #queues: readonly MessageQueue[] = [];
-  /** The readings of the last look that the next one follows up, the stuck ones first. */
+  /** The readings of the last check that the next one reads again, the stuck ones first. */
   #waiting: readonly Reading[] = [];
   #turn = 0;
   #dueAt = 0;
@@ -47,11 +47,11 @@ export class PeerQueues {
   tick(at: number): void {
     if (at < this.#dueAt || this.#queues.length === 0) return;
     this.#dueAt = Infinity;
-    void this.#look().then(() => (this.#dueAt = at + LOOK_MS));
+    void this.#check().then(() => (this.#dueAt = at + CHECK_INTERVAL_MS));
   }
 
-  async #look(): Promise<void> {
-    const turns = Math.ceil(this.#queues.length / QUEUES_PER_LOOK);
+  async #check(): Promise<void> {
+    const turns = Math.ceil(this.#queues.length / QUEUES_PER_CHECK);
     const turn = this.#turn++ % turns;
     const sample = this.#queues.filter((_, index) => index % turns === turn);
     const sampled = new Set(sample.map(queueKey));
@@ -60,7 +60,7 @@ export class PeerQueues {
     const fresh = readings.filter(
       (it) => !it.isStuck && it.committed !== it.maxOffset && sampled.has(queueKey(it.queue)),
     );
-    this.#waiting = [...readings.filter(({ isStuck }) => isStuck), ...fresh].slice(0, QUEUES_PER_LOOK);
+    this.#waiting = [...readings.filter(({ isStuck }) => isStuck), ...fresh].slice(0, QUEUES_PER_CHECK);
   }
 
   /** Gives nothing for a queue that is idle or cannot be read. */

@@ -4,8 +4,8 @@ import { type MemberLocks, PROBE } from './member-locks';
 import type { Term } from './presence';
 import { ANSWER_MS, DEAD_AFTER_MS } from './timings';
 
-/** How often an absent peer is looked for. */
-const LOOK_MS = 250;
+/** How often to check whether an absent peer is back. */
+const CHECK_INTERVAL_MS = 250;
 /** A member takes its presence lock just after the heartbeat that gets it listed. */
 const JOINING_MS = 1000;
 /** A peer that has answered a challenge is left alone for this long. */
@@ -23,8 +23,8 @@ export interface PeerWatchOptions {
 /**
  * Finds the peers that a broker lists although they have left, are frozen or cannot reach it.
  *
- * The members form a ring in the order of their ids. Each looks at the next one, and past it for as long as they are
- * absent, so every absent member has exactly one member that takes over its queues, and no other queue moves.
+ * The members form a ring in the order of their ids. Each checks the next one, and also the one after if that is
+ * absent, and so on. So every absent member has exactly one member that takes over its queues, and no other queue moves.
  *
  * A member that has left has released its presence lock. A frozen one still holds it, so when queues are stuck the lock
  * is released in its name, as a challenge: a member that runs takes it again with its next renewal.
@@ -36,7 +36,7 @@ export class PeerWatch {
   /** Since when each has been absent without a break in this term. */
   #absent = new Map<string, number>();
   readonly #dead = new Set<string>();
-  /** The first peer that is not absent, and when to look at it again. */
+  /** The first peer that is not absent, and when to check it again. */
   #next: { readonly id: string; dueAt: number } | undefined;
   #term: Term | undefined;
   #dueAt = 0;
@@ -60,12 +60,12 @@ export class PeerWatch {
   /** @param ring the listed peers that keep a presence lock, beginning with the one after this member */
   setRing(ring: readonly string[]): void {
     const before = this.#ring;
-    if (ring.join() !== [...(before?.keys() ?? [])].join()) this.lookSoon();
+    if (ring.join() !== [...(before?.keys() ?? [])].join()) this.checkSoon();
     this.#ring = new Map(ring.map((id) => [id, before ? (before.get(id) ?? now() + JOINING_MS) : 0]));
   }
 
   /** A member has joined or left, and the broker may go on listing one that has left. */
-  lookSoon(): void {
+  checkSoon(): void {
     this.#dueAt = 0;
     if (this.#next?.dueAt === Infinity) this.#next = { id: this.#next.id, dueAt: 0 };
   }
@@ -76,18 +76,18 @@ export class PeerWatch {
       this.#term = term;
       this.#dead.clear();
       for (const id of this.#absent.keys()) this.#absent.set(id, at);
-      this.lookSoon();
+      this.checkSoon();
     }
     if (at < this.#dueAt) return;
     this.#running = true;
-    this.#dueAt = at + LOOK_MS;
-    void this.#look()
+    this.#dueAt = at + CHECK_INTERVAL_MS;
+    void this.#check()
       // A failed request says nothing about a peer.
       .catch(() => undefined)
       .finally(() => (this.#running = false));
   }
 
-  async #look(): Promise<void> {
+  async #check(): Promise<void> {
     const { locks, isSuspect, onChange, onDead } = this.#options;
     const ring = this.#ring ?? new Map<string, number>();
     const [before, last, startedAt] = [this.#absent, this.#next, now()];

@@ -3,7 +3,7 @@ import type { Heartbeats, Session } from '../../client/heartbeats';
 import { presenceOf, seatsOf } from '../../protocol/member-lock-ids';
 import { Backoff, now } from '../../support/time';
 import type { MemberLocks } from './member-locks';
-import { FROZEN_MS, PULSE_MS } from './timings';
+import { FROZEN_MS, PRESENCE_RENEW_MS } from './timings';
 
 /**
  * An unbroken time in which this member has been present on a broker's master. A reconnect, another master, a freeze
@@ -15,7 +15,7 @@ export interface Term {
   readonly since: number;
   /** Undefined if this member uses no seat, or none could be had. */
   readonly seat: number | undefined;
-  /** False for a first term that nothing delayed, as when a member joins a healthy broker. */
+  /** Whether a failure or an earlier term came before. False when a member joins a healthy broker. */
   readonly followsBreak: boolean;
 }
 
@@ -68,7 +68,7 @@ export class Presence {
     this.#hadBreak ||= this.#options.heartbeats.failure(this.#options.brokerName) !== undefined;
     if (at < this.#dueAt || this.#ended) return;
     if (term) {
-      this.#dueAt = at + PULSE_MS;
+      this.#dueAt = at + PRESENCE_RENEW_MS;
       // It does not wait for the last answer, which a slow link may hold up for longer than peers wait.
       const renewal = this.#renew(term).finally(() => this.#renewals.delete(renewal));
       this.#renewals.add(renewal);
@@ -101,14 +101,14 @@ export class Presence {
       if (!isDenied(error)) throw error;
     }
     this.#backoff.reset();
-    this.#dueAt = now() + PULSE_MS;
+    this.#dueAt = now() + PRESENCE_RENEW_MS;
     const term = (this.#lastTerm = this.#term = { session, since: now(), seat, followsBreak: this.#hadBreak });
     this.#hadBreak = true;
     onTerm();
     return term;
   }
 
-  /** Gives the seat. The last one is tried first, and a member that has been without one stays so: its locks bear that name. */
+  /** Gives the seat. The last one is tried first. A member that had none takes none, since its locks are under its id. */
   async #takeLocks(): Promise<number | undefined> {
     const { locks, clientId, wantsSeat } = this.#options;
     const last = this.#lastTerm;

@@ -9,7 +9,7 @@ import { LOCK_LIFE_MS, RENEW_MS } from './timings';
 /** A request that got no answer may still be carried out this much later, by a broker that was stalled. */
 const LATE_REQUEST_MS = 2000;
 
-/** Hears what becomes of the requests for one queue's lock. */
+/** Is told the result of each request for one queue's lock. */
 export interface LockHolder {
   /** `askedAt` is when the request left, from which the lock's life counts. */
   granted(askedAt: number, term: Term): void;
@@ -60,8 +60,8 @@ export class QueueLocks {
   readonly #wanted = new Map<string, WantedLock>();
   /** By address and queue key. */
   readonly #unwanted = new Map<string, UnwantedLock>();
-  readonly #everyMaster = new Set<string>();
-  readonly #task = new SerialTask(() => this.#exchange());
+  readonly #knownMasters = new Set<string>();
+  readonly #task = new SerialTask(() => this.#sendDue());
   readonly #backoff = new Backoff(50, 500);
   #owner: LockOwner | undefined;
   #lastMaster: string | undefined;
@@ -91,12 +91,12 @@ export class QueueLocks {
   want(queue: MessageQueue, holder: LockHolder): void {
     const key = queueKey(queue);
     const state = { dueAt: 0, askedIn: undefined, everGranted: false, refusedAt: undefined };
-    const masters = new Set([...this.#everyMaster].filter((address) => this.#unwanted.delete(`${address} ${key}`)));
+    const masters = new Set([...this.#knownMasters].filter((address) => this.#unwanted.delete(`${address} ${key}`)));
     this.#wanted.set(key, { queue, holder, backoff: new Backoff(50, 300), masters, ...state });
     void this.#task.run();
   }
 
-  /** Asks again at once for the locks that are being refused, as their holder's may just have been released. */
+  /** Asks again at once for the locks that are being refused, since they may just have been released. */
   retryRefused(): void {
     for (const lock of this.#wanted.values()) if (lock.refusedAt !== undefined) lock.dueAt = 0;
     void this.#task.run();
@@ -131,7 +131,7 @@ export class QueueLocks {
     }
   }
 
-  async #exchange(): Promise<void> {
+  async #sendDue(): Promise<void> {
     const { presence, ownerIn, mayTakeNewLocks, sessions } = this.#options;
     let term: Term;
     try {
@@ -144,7 +144,7 @@ export class QueueLocks {
     // Another member has our former seat, so locks under that name are now its own.
     if (owner.clientId !== this.#owner?.clientId) this.#unwanted.clear();
     this.#owner = owner;
-    this.#everyMaster.add((this.#lastMaster = term.session.address));
+    this.#knownMasters.add((this.#lastMaster = term.session.address));
     const due = this.#due(term).filter((lock) => lock.everGranted || mayTakeNewLocks(term));
     // They are about different queues, and a lost unlock must not hold up a renewal.
     await Promise.all([this.#lock(owner, term, due), ...sessions().map(({ address }) => this.#unlock(owner, address))]);

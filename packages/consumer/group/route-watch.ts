@@ -9,13 +9,13 @@ import { asOutage } from '../health';
 /** How long a broker that has left the route is expected back, in case it is only restarting. */
 export const VANISHED_BROKER_MS = 120_000;
 
-/** The routes of a consumer's topics, as of its own last look. */
+/** The routes of a consumer's topics, as it last read them. */
 export class RouteWatch {
   readonly #parts: ConsumerParts;
   /** Undefined for a topic that the name servers do not know. */
   readonly #routes = new Map<string, TopicRoute | undefined>();
   /** Until when a broker may leave a topic's route or return to it. A queue has no owner until all members have seen that. */
-  readonly #unsteadyUntil = new Map<string, number>();
+  readonly #changingUntil = new Map<string, number>();
 
   constructor(parts: ConsumerParts) {
     this.#parts = parts;
@@ -26,15 +26,15 @@ export class RouteWatch {
   }
 
   /**
-   * Topics whose route is expected to change soon: one that is missing, unsteady or on a broker in trouble, which may get
-   * another master, and a retry topic that is not yet on every broker.
+   * Topics whose route is expected to change soon: one that is missing, has just lost a broker, or is on a failing broker
+   * that may get another master, and a retry topic that is not yet on every broker.
    */
   awaited(troubled: ReadonlySet<string>): string[] {
     const { topics, userTopics } = this.#parts.subscriptions;
     const brokers = userTopics.flatMap((topic) => this.get(topic)?.brokerNames ?? []);
     return topics.filter((topic) => {
       const route = this.get(topic);
-      if (now() < (this.#unsteadyUntil.get(topic) ?? 0)) return true;
+      if (now() < (this.#changingUntil.get(topic) ?? 0)) return true;
       if (route?.brokerNames.some((name) => troubled.has(name))) return true;
       return !route || (!userTopics.includes(topic) && brokers.some((name) => !route.brokerNames.includes(name)));
     });
@@ -60,7 +60,7 @@ export class RouteWatch {
       for (const topic of this.#routes.keys()) {
         if (subscriptions.selectorOf(topic)) continue;
         this.#routes.delete(topic);
-        this.#unsteadyUntil.delete(topic);
+        this.#changingUntil.delete(topic);
         health.clear(`route ${topic}`);
       }
     }
@@ -76,8 +76,8 @@ export class RouteWatch {
     this.#routes.set(topic, route);
     const changed = route?.readQueues.map(queueKey).join() !== before?.readQueues.map(queueKey).join();
     const gained = (route?.brokerNames.length ?? 0) - (before?.brokerNames.length ?? 0);
-    if (gained !== 0) this.#unsteadyUntil.set(topic, gained < 0 ? now() + VANISHED_BROKER_MS : 0);
-    // A new group has no retry topic until its first heartbeat, which is nothing to tell anyone.
+    if (gained !== 0) this.#changingUntil.set(topic, gained < 0 ? now() + VANISHED_BROKER_MS : 0);
+    // A new group has no retry topic until its first heartbeat, so a missing one is not reported.
     if (subscriptions.userTopics.includes(topic)) {
       if (route) health.clear(`route ${topic}`);
       else health.raise(`route ${topic}`, topic, new TopicNotFoundError(topic));

@@ -13,7 +13,7 @@ export interface Share {
 }
 
 /**
- * This member's allocation, and that of the peers that are absent. The absent stay in the allocation, as they do in a
+ * This member's allocation, and that of the peers that are absent. Absent peers stay in the allocation, as they do in a
  * Java member's, so every member still agrees on the other queues.
  * @param ring the peers that keep a presence lock, beginning with the one after this member
  * @param absentOn the first few of those, as far as they are absent on a broker

@@ -3,7 +3,7 @@
  *
  *   TRUST_MS < LOCK_LIFE_MS                an owner stops before its lock can expire
  *   RENEW_MS < TRUST_MS                    and renews before it has to stop
- *   PULSE_MS < ANSWER_MS                   a running member answers a challenge before the answer is looked for
+ *   PRESENCE_RENEW_MS < ANSWER_MS          a running member answers a challenge before its peer checks the answer
  *   FROZEN_MS < DEAD_AFTER_MS              a member whose locks may have been released knows it before it goes on
  *   HOLDERS_FIRST_MS < SETTLE_MS           after a restart, owners have their locks again before any queue moves
  *   ROUTE_INTERVAL_MS < NEW_MASTER_MS      every running member finds a new master before it is taken for absent
@@ -17,7 +17,7 @@ export const TRUST_MS = 30_000;
 export const RENEW_MS = 20_000;
 
 /** How often a member renews its presence lock. */
-export const PULSE_MS = 2000;
+export const PRESENCE_RENEW_MS = 2000;
 /** How long a member gets to take its presence lock again, after a peer has released it as a challenge. */
 export const ANSWER_MS = 3000;
 /** How long a listed member may be without its presence lock before its queue locks are released. */
@@ -29,9 +29,9 @@ export const CONFIRM_WAIT_MS = 2000;
 
 /** A restarted or new master has no locks. Their holders get this long to take them again and store their offsets. */
 export const HOLDERS_FIRST_MS = 1000;
-/** How long they get on a new master: one that is demoted may go on serving them until they next look at the route. */
+/** How long they get on a new master: one that is demoted may go on serving them until they next read the route. */
 export const NEW_MASTER_MS = 5000;
-/** Routes and members are looked at this often, since notices may be lost and new queues are not announced. */
+/** Routes and members are read this often, since notices may be lost and new queues are not announced. */
 export const ROUTE_INTERVAL_MS = 4000;
 /** The same where a broker has slaves, since a planned switch of its master shows nowhere else. */
 export const REPLICATED_ROUTE_INTERVAL_MS = 1500;
@@ -41,7 +41,7 @@ export const SETTLE_MS = 1500;
 export const PROXY_SETTLE_MS = 35_000;
 /** How long a member that has lost its connection gets to come back before its locks are released. */
 export const ABSENCE_GRACE_MS = 700;
-/** How long the only member of a group waits for a lock whose holder it cannot name. */
+/** How long the only member of a group waits for a lock whose holder is unknown. */
 export const ALONE_MS = 3000;
 /** What the next owner allows, beyond `drainTimeoutMs`, for the last commit and the unlock. */
 export const HANDOVER_SLACK_MS = 5000;

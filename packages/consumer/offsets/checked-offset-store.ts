@@ -8,7 +8,7 @@ import type { OffsetStore, QueueOffset } from './offset-store';
 
 const STORE_TIMEOUT_MS = 30_000;
 
-/** Stands between a consumer and a store that is not the broker's: it checks answers, and gathers writes into one at a time. */
+/** Wraps a store that is not the broker's. It checks the store's answers, and batches writes so that one runs at a time. */
 export class CheckedOffsetStore implements Required<OffsetStore> {
   readonly #store: OffsetStore;
   readonly #pending = new Map<string, QueueOffset>();

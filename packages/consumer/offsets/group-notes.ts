@@ -59,8 +59,8 @@ export class GroupNotes {
   }
 
   /**
-   * For a broker that gets no heartbeat of the group. It creates the group and the retry topic at a send-back, before it
-   * looks for the message, so one that names no message does nothing else.
+   * For a broker that gets no heartbeat of the group. On a send-back, a broker creates the group and its retry topic before
+   * it looks for the message. So a send-back with an invalid offset does only that.
    */
   async createRetryTopic(brokerName: string): Promise<void> {
     const fields = { offset: '-1', group: this.#consumerGroup, delayLevel: 0, unitMode: false };

@@ -45,7 +45,7 @@ export class TopicsOnBrokers implements KnownTopics {
   readonly #instance: MQClientInstance;
   readonly #notes: GroupNotes;
   /** Of two first writes that arrive together, a broker may keep only one: see `QueueApi.commit`. */
-  readonly #inTurn = pLimit(1);
+  readonly #oneAtATime = pLimit(1);
 
   constructor(instance: MQClientInstance, notes: GroupNotes) {
     this.#instance = instance;
@@ -65,19 +65,19 @@ export class TopicsOnBrokers implements KnownTopics {
   async #ensureOn(topic: string, brokerName: string): Promise<boolean> {
     const key = noteOf(topic, brokerName);
     if (await this.#notes.read(key)) return true;
-    await this.#inTurn(() => this.#notes.write(key, 1));
+    await this.#oneAtATime(() => this.#notes.write(key, 1));
     return false;
   }
 
-  /** Any broker will do, as the retry topic's route leads back to it. */
+  /** Any broker can store the note, since the next start finds that broker in the retry topic's route. */
   async #ensureMissing(topic: string): Promise<boolean> {
-    const homes = await this.#brokersOf(this.#notes.retryTopic);
+    const retryBrokers = await this.#brokersOf(this.#notes.retryTopic);
     const results: boolean[] = [];
     const failures: unknown[] = [];
-    for (const brokerName of homes.length > 0 ? homes : await this.#allBrokers()) {
+    for (const brokerName of retryBrokers.length > 0 ? retryBrokers : await this.#allBrokers()) {
       if (results.length === COPIES || failures.filter(isOutage).length === COPIES) break;
       try {
-        if (homes.length === 0) await this.#notes.createRetryTopic(brokerName);
+        if (retryBrokers.length === 0) await this.#notes.createRetryTopic(brokerName);
         results.push(await this.#ensureOn(topic, brokerName));
       } catch (error) {
         failures.push(error);

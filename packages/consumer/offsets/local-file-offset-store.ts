@@ -36,7 +36,7 @@ export class LocalFileOffsetStore implements OffsetStore {
 
   /** Takes a slot and reads its file. After a crash this waits up to 5 s, to be sure that the slot's owner is dead. */
   open({ consumerGroup, namespace }: { consumerGroup: string; namespace: string | undefined }): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#enqueue(async () => {
       if (this.#slot) {
         throw new IllegalStateError('This LocalFileOffsetStore is in use. Give each consumer one of its own.');
       }
@@ -68,7 +68,7 @@ export class LocalFileOffsetStore implements OffsetStore {
       this.#unsaved ||= this.#offsets.get(key)?.offset !== entry.offset;
       this.#offsets.set(key, { ...this.#offsets.get(key), ...entry });
     }
-    await this.#inTurn(() => this.#save());
+    await this.#enqueue(() => this.#save());
   }
 
   readLandmark(queue: MessageQueue): Landmark | undefined {
@@ -81,12 +81,12 @@ export class LocalFileOffsetStore implements OffsetStore {
     const entry = checkedOffset(queue, this.read(queue) ?? 0, 'queue');
     this.#offsets.set(queueKey(queue), { ...entry, landmark: checkedLandmark(landmark, 'landmark') });
     this.#unsaved = true;
-    await this.#inTurn(() => this.#save());
+    await this.#enqueue(() => this.#save());
   }
 
   /** Waits for writes under way, then frees the slot. */
   close(): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#enqueue(async () => {
       const slot = this.#slot;
       this.#slot = undefined;
       await slot?.release();
@@ -111,7 +111,7 @@ export class LocalFileOffsetStore implements OffsetStore {
     await lost.release();
     process.emitWarning(
       `The offset file ${quotePath(lost.file)} was deleted, or taken by another process while this one was suspended. ` +
-        `This one carries on in ${quotePath(this.#slot.file)}.`,
+        `This one now uses ${quotePath(this.#slot.file)}.`,
       { code: 'ROCKETMQ_OFFSET_SLOT_LOST' },
     );
   }
@@ -122,7 +122,7 @@ export class LocalFileOffsetStore implements OffsetStore {
   }
 
   /** Runs `step` after all earlier ones, and explains the file system's errors. */
-  #inTurn(step: () => Promise<void>): Promise<void> {
+  #enqueue(step: () => Promise<void>): Promise<void> {
     const result = this.#lastStep.then(step).catch((cause: unknown) => {
       if (cause instanceof RocketMQError) throw cause;
       throw new RocketMQError(
@@ -137,7 +137,7 @@ export class LocalFileOffsetStore implements OffsetStore {
   }
 }
 
-/** Whatever an offset has counted was stored before its file was saved. The entry keeps that, as the file's time moves on. */
+/** Every message below an offset is older than its file. That time becomes a landmark, since each save changes the file's. */
 function withLandmark(entry: FileEntry, savedAt: number): FileEntry {
   if (entry.landmark || entry.offset === 0) return entry;
   return { ...entry, landmark: { offset: entry.offset - 1, storeTimestamp: savedAt, estimated: true } };

@@ -4,7 +4,7 @@ export interface OffsetEvidence {
   readonly found: number | undefined;
   /** The offset that the store was last known to hold. */
   readonly known: number | undefined;
-  /** Our last write, which may have landed even if it failed. */
+  /** Our last write, which the broker may have stored even if the request failed. */
   readonly written: number | undefined;
   /** The highest offset that the store has held during this ownership, as far as we know. */
   readonly highest: number;
@@ -12,7 +12,7 @@ export interface OffsetEvidence {
   readonly position: number;
   /** Set if the broker may have lost recent commits: how far back that can go. */
   readonly crashFloor: number | undefined;
-  /** Set if another member's write may have landed late: how far back that can go. */
+  /** Set if another member's write may have arrived late: how far back that can go. */
   readonly lateWriteFloor: number | undefined;
 }
 

@@ -1,10 +1,10 @@
 /**
  * Slots: how processes of one group share a folder, each with an offset file `slot-N.json` of its own.
  *
- * A slot belongs to whoever made its latest claim, the folder `slot-N.claim-T`, where T counts up so that only one
- * rival can make the next. The owner keeps touching its claim; one that stays untouched may be succeeded. Drafts are
- * written inside the claim, and a successor deletes that before it reads, so an owner that was only suspended can no
- * longer replace the file.
+ * A slot belongs to the process that made its latest claim, the folder `slot-N.claim-T`. T counts up, so only one
+ * process can make the next claim. The owner keeps touching its claim, and another process may take the slot once that
+ * stops. A new file is first written inside the claim, which the next owner deletes before it reads. So an owner that
+ * was only suspended can no longer replace the file.
  *
  * proper-lockfile and write-file-atomic are not used, as their signal hooks kill a process that is still draining in
  * a `process.once('SIGTERM')` handler.
@@ -20,7 +20,10 @@ const TOUCH_INTERVAL_MS = 250;
 const ABANDONED_AFTER_MS = 5000;
 const CLAIM_NAME = /^slot-(\d+)\.claim-(\d+)$/;
 
-/** Runs on a thread of its own, so that a blocked event loop does not look like a dead process. */
+/**
+ * Runs on a thread of its own, so that a blocked event loop does not look like a dead process. It is text because a
+ * bundle has no file to start a worker from.
+ */
 const KEEP_TOUCHING = `
   const { workerData: claim } = require('node:worker_threads');
   const { utimesSync } = require('node:fs');
@@ -74,22 +77,22 @@ export class OffsetSlot {
     }
   }
 
-  /** Gives undefined if a rival was quicker. */
+  /** Gives undefined if another process was quicker. */
   static async #take(folder: string, claim: Claim): Promise<OffsetSlot | undefined> {
     const path = pathOf(folder, claim);
-    const drafts = await unless(
+    const drafts = await ignoring(
       ['EEXIST', 'ENOENT'],
       mkdir(path).then(() => mkdtemp(join(path, 'drafts-'))),
     );
     if (drafts === undefined) return undefined;
-    // A later claim may have come and deleted this turn's first maker; then this one is void as well.
+    // This turn may have been made and deleted before. A later claim then exists, and wins.
     const claims = (await claimsIn(folder)).filter(({ slot }) => slot === claim.slot);
     const latest = claims.pop();
     for (const earlier of claims) await rm(pathOf(folder, earlier), { recursive: true, force: true, maxRetries: 5 });
     if (latest?.turn !== claim.turn) return undefined;
 
     const toucher = new Worker(KEEP_TOUCHING, { eval: true, workerData: path, execArgv: [], env: {} });
-    // If the thread dies later, the claim lapses as that of a suspended process does.
+    // If the thread dies later, the claim expires as if the process were suspended.
     await once(
       toucher.on('error', () => undefined),
       'online',
@@ -100,7 +103,7 @@ export class OffsetSlot {
 
   /** The file's bytes and the time of its last change, or undefined if there is no file. */
   async read(): Promise<{ bytes: Buffer; savedAt: number } | undefined> {
-    const found = await unless(['ENOENT'], Promise.all([readFile(this.file), stat(this.file)]));
+    const found = await ignoring(['ENOENT'], Promise.all([readFile(this.file), stat(this.file)]));
     return found && { bytes: found[0], savedAt: Math.max(0, Math.ceil(found[1].mtimeMs)) };
   }
 
@@ -109,17 +112,17 @@ export class OffsetSlot {
     const draft = join(this.#drafts, basename(this.file));
     const replacing = writeFile(draft, text, { flush: true }).then(() => rename(draft, this.file));
     return (
-      (await unless(
+      (await ignoring(
         ['ENOENT'],
         replacing.then(() => true),
       )) ?? false
     );
   }
 
-  /** Frees the slot at once. The claim stays, marked as ancient, so that turns keep counting up. */
+  /** Frees the slot at once. The claim stays, with its time set to 0, so that turns keep counting up. */
   async release(): Promise<void> {
     await this.#toucher.terminate();
-    await unless(
+    await ignoring(
       ['ENOENT'],
       rm(this.#drafts, { recursive: true }).then(() => utimes(dirname(this.#drafts), 0, 0)),
     );
@@ -141,14 +144,14 @@ async function claimsIn(folder: string): Promise<Claim[]> {
     .sort((a, b) => a.turn - b.turn);
 }
 
-/** A recent touch proves nothing, as its process may have been killed since: only seeing a new one does. */
+/** Waits for a new touch. A recent one is not enough, since its process may have been killed after it. */
 async function isHeld(claim: string): Promise<boolean> {
   const deadline = now() + ABANDONED_AFTER_MS;
   let firstSeen: number | undefined;
   while (now() < deadline) {
-    const touched = (await unless(['ENOENT'], stat(claim)))?.mtimeMs;
-    const succeeded = touched === undefined;
-    if (succeeded) return true;
+    const touched = (await ignoring(['ENOENT'], stat(claim)))?.mtimeMs;
+    const isTakenOver = touched === undefined;
+    if (isTakenOver) return true;
     if (wallClock() - touched > ABANDONED_AFTER_MS) return false;
     if (touched !== (firstSeen ??= touched)) return true;
     await sleep(TOUCH_INTERVAL_MS / 5);
@@ -157,7 +160,7 @@ async function isHeld(claim: string): Promise<boolean> {
 }
 
 /** Gives undefined when `work` fails with one of `codes`. */
-async function unless<T>(codes: readonly string[], work: Promise<T>): Promise<T | undefined> {
+async function ignoring<T>(codes: readonly string[], work: Promise<T>): Promise<T | undefined> {
   try {
     return await work;
   } catch (error) {

@@ -6,29 +6,29 @@ import { authorOf, type OffsetEvidence } from './offset-author';
 import type { OffsetStore } from './offset-store';
 import { RemoteBrokerOffsetStore } from './remote-broker-offset-store';
 
-/** Outlasts any pull that a broker may still hold for a closed connection, a Java member's too. */
+/** Longer than a broker may hold a pull from a closed connection, including a Java member's. */
 const WATCH_MS = 25_000;
 const WATCH_INTERVAL_MS = 6000;
 /** A broker saves offsets every 5 s and a slave copies them every 10 s, so a crash cannot undo older commits. */
 const DURABLE_AFTER_MS = 15_000;
 /**
- * How long another write may still land on ours. After a queue is taken, that is one of a Java predecessor or of a peer
- * storing start offsets. After our first write, it is the first write of another queue: see `QueueApi.commit`.
+ * How long a late write may still replace ours. After a queue is taken, it can come from a Java member that had the queue,
+ * or from a peer that stores start offsets. After our first write, it can be another queue's: see `QueueApi.commit`.
  */
-const STRAGGLER_MS = 3000;
+const LATE_WRITE_MS = 3000;
 
 export interface CommitterOptions {
   readonly queue: MessageQueue;
   readonly store: OffsetStore;
-  /** The offset to store, if any. It throws while the queue's ownership is in doubt. */
+  /** The offset to store, if any. It throws while the queue's ownership is not confirmed. */
   readonly target: () => number | undefined;
   /** How far the queue has been consumed. */
   readonly position: () => number;
   /** The address of the master, or undefined while a slave would answer in its place. */
   readonly master: () => string | undefined;
-  /** Asks the name servers again who the master is. False if they cannot say and it may have changed. It must not reject. */
+  /** Asks the name servers again who the master is. False if they do not answer and it may have changed. It never rejects. */
   readonly refreshRoute: () => Promise<boolean>;
-  /** True for a reader that assigns its queues. Others may use the same offset, and what they store is left to them. */
+  /** True for a reader that assigns its queues. Others may use the same offset, and their commits are ignored. */
   readonly readsAlongside: boolean;
   /** Someone else has moved the stored offset: an operator, or a peer that had the queue meanwhile. */
   readonly onMoved: (offset: number, byPeer: boolean) => void;
@@ -47,23 +47,23 @@ export class QueueCommitter {
   readonly #task = new SerialTask(() => this.#commit());
   readonly #onBroker: boolean;
   #stored: number | undefined;
-  /** The last write, which may have landed even if it failed. */
+  /** The last write, which the broker may have stored even if the request failed. */
   #written: number | undefined;
   #running = 0;
   #ranAt = now();
   #watchUntil = 0;
   #maybeCrashed = false;
-  /** Counts the calls of `doubt`, so that a read which began before one does not settle it. */
-  #doubts = 0;
+  /** Counts the calls of `markOffsetUnconfirmed`. A read that began before the last call confirms nothing. */
+  #unconfirmedCount = 0;
   /** The master that `#stored` came from. Any other server holds a copy of unknown age. */
   #master: string | undefined;
   #highest = -1;
   /** What was stored one and two periods ago. A crash cannot take the broker back past the older. */
-  #marks = { older: -1, newer: -1, at: now() };
-  /** How far back a late write could set the offset, and since when. It is dropped once a read has shown that none has. */
-  #exposed: { readonly floor: number; readonly at: number } | undefined;
+  #earlier = { older: -1, newer: -1, at: now() };
+  /** How far back a late write could set the offset, and since when. Cleared by a read after `LATE_WRITE_MS`. */
+  #lateWrite: { readonly floor: number; readonly at: number } | undefined;
   /** The last read found no offset, or the 0 that 4.x gives for none. */
-  #blank = false;
+  #foundNoOffset = false;
 
   constructor(options: CommitterOptions) {
     this.#options = options;
@@ -80,8 +80,8 @@ export class QueueCommitter {
   }
 
   /** Whether the broker may no longer hold what it acknowledged. */
-  get doubtful(): boolean {
-    return this.#maybeCrashed || this.#exposed !== undefined;
+  get isUnconfirmed(): boolean {
+    return this.#maybeCrashed || this.#lateWrite !== undefined;
   }
 
   async load(): Promise<number | undefined> {
@@ -89,35 +89,35 @@ export class QueueCommitter {
     this.#master = this.#options.master();
     this.#stored = await this.#options.store.read(this.#options.queue);
     this.#highest = this.#stored ?? -1;
-    this.#blank = !this.#stored;
-    this.#marks = { older: -1, newer: this.#stored ?? -1, at: now() };
-    this.#expose(this.#stored ?? 0);
+    this.#foundNoOffset = !this.#stored;
+    this.#earlier = { older: -1, newer: this.#stored ?? -1, at: now() };
+    this.#allowLateWrite(this.#stored ?? 0);
     return this.#stored;
   }
 
-  /** A reset may have gone unseen. */
+  /** Reads the stored offset before each write for a while, since a reset may have been missed. */
   watch(): void {
     if (this.#onBroker) this.#watchUntil = now() + WATCH_MS;
   }
 
-  /** The broker may have restarted, and lost recent commits. */
-  doubt(): void {
+  /** Call it when the broker may have restarted and lost recent commits. */
+  markOffsetUnconfirmed(): void {
     this.#maybeCrashed = this.#onBroker;
-    this.#doubts++;
+    this.#unconfirmedCount++;
   }
 
-  /** The queue has jumped, so the next commit writes whatever the store held. */
+  /** Call it after a reset or rewind. The next commit then writes, whatever the store holds. */
   forget(): void {
     this.#stored = undefined;
-    this.#marks = { older: -1, newer: -1, at: now() };
+    this.#earlier = { older: -1, newer: -1, at: now() };
   }
 
   /** Whether a background commit should start, given the offset that it would write. */
   isDue(target: number | undefined, at: number, intervalMs: number): boolean {
     if (this.#running > 0 || at - this.#ranAt < intervalMs) return false;
     if (this.#maybeCrashed) return true;
-    if (at - this.#marks.at > DURABLE_AFTER_MS)
-      this.#marks = { older: this.#marks.newer, newer: this.#stored ?? -1, at };
+    if (at - this.#earlier.at > DURABLE_AFTER_MS)
+      this.#earlier = { older: this.#earlier.newer, newer: this.#stored ?? -1, at };
     if (target !== undefined && target !== this.#stored) return true;
     return at < this.#watchUntil && at - this.#ranAt > WATCH_INTERVAL_MS;
   }
@@ -146,7 +146,7 @@ export class QueueCommitter {
       const isUnmoved = found <= (this.#stored ?? -1) && authorOf(this.#evidence(found, master)) === 'nobody';
       if (isUnmoved && found < offset) await store.write([{ queue, offset }]);
     } catch {
-      // The messages are delivered again, which LOCK_LOST has said.
+      // The messages are delivered again, which LOCK_LOST has already reported.
     }
   }
 
@@ -162,37 +162,37 @@ export class QueueCommitter {
       await store.write([{ queue, offset }]);
       this.#stored = offset;
       this.#highest = Math.max(this.#highest, offset);
-      if (this.#blank) this.#expose(0);
-      this.#blank = false;
+      if (this.#foundNoOffset) this.#allowLateWrite(0);
+      this.#foundNoOffset = false;
     } catch (error) {
-      this.doubt();
+      this.markOffsetUnconfirmed();
       throw error;
     }
   }
 
-  #expose(floor: number): void {
-    if (this.#onBroker) this.#exposed = { floor, at: now() };
+  #allowLateWrite(floor: number): void {
+    if (this.#onBroker) this.#lateWrite = { floor, at: now() };
     this.watch();
   }
 
   async #verify(): Promise<void> {
     const { queue, store, onMoved, refreshRoute, readsAlongside } = this.#options;
-    const [master, doubts] = [this.#options.master(), this.#doubts];
-    // What a slave says is never an operator's reset, and it takes no commit either.
+    const [master, unconfirmedCount] = [this.#options.master(), this.#unconfirmedCount];
+    // A slave's offset may be old, so it must not be taken for a reset. A slave takes no commit either.
     if (master === undefined) throw new ConnectionError(`The master of ${quote(queue.brokerName)} cannot be reached.`);
     const found = await store.read(queue);
     const author = (): ReturnType<typeof authorOf> => authorOf(this.#evidence(found, master));
     // A master that has been demoted goes on answering, with offsets that it copies from its successor.
     const mayBeDemoted = author() === 'operator' && !readsAlongside && !(await refreshRoute());
-    const verdict = mayBeDemoted ? 'nobody' : author();
+    const writer = mayBeDemoted ? 'nobody' : author();
     const mayBeLost = !found || this.#stored === undefined || (this.#maybeCrashed && found < this.#stored);
-    if (this.#exposed && this.#ranAt - this.#exposed.at > STRAGGLER_MS) this.#exposed = undefined;
+    if (this.#lateWrite && this.#ranAt - this.#lateWrite.at > LATE_WRITE_MS) this.#lateWrite = undefined;
     if (this.#maybeCrashed) this.watch();
-    this.#maybeCrashed &&= doubts !== this.#doubts;
+    this.#maybeCrashed &&= unconfirmedCount !== this.#unconfirmedCount;
     this.#master = master;
     if (mayBeLost || !readsAlongside) this.#stored = found;
-    this.#blank = !found;
-    if (found !== undefined && verdict !== 'nobody' && !readsAlongside) onMoved(found, verdict === 'peer');
+    this.#foundNoOffset = !found;
+    if (found !== undefined && writer !== 'nobody' && !readsAlongside) onMoved(found, writer === 'peer');
   }
 
   #evidence(found: number | undefined, readFrom: string): OffsetEvidence {
@@ -203,8 +203,8 @@ export class QueueCommitter {
       written: this.#written,
       highest: this.#highest,
       position: this.#options.position(),
-      crashFloor: isSameMaster ? (this.#maybeCrashed ? this.#marks.older : undefined) : -1,
-      lateWriteFloor: this.#exposed?.floor,
+      crashFloor: isSameMaster ? (this.#maybeCrashed ? this.#earlier.older : undefined) : -1,
+      lateWriteFloor: this.#lateWrite?.floor,
     };
   }
 }

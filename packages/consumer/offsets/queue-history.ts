@@ -6,7 +6,7 @@ import { now, within } from '../../support/time';
 import type { ConsumerParts } from '../consumer-parts';
 import type { ProcessQueue } from '../pull/process-queue';
 import type { Landmark } from './landmark';
-import type { Sighting } from './queue-probe';
+import type { ProbeResult } from './queue-probe';
 import { RemoteBrokerOffsetStore } from './remote-broker-offset-store';
 
 /** How often a queue that moves is checked, and gets a new landmark. */
@@ -29,18 +29,18 @@ export interface HistoryOptions {
 }
 
 /**
- * Makes sure that an offset still counts the same messages.
+ * Makes sure that an offset still refers to the same messages.
  *
  * An offset is only a number. When a topic is deleted and created again, when a broker loses its newest messages, or
- * when a store is used with another cluster, that number passes over messages that nobody has seen. So a landmark is
+ * when a store is used with another cluster, that number skips messages that nobody has seen. So a landmark is
  * kept beside the offset. It is checked before the first pull, after every failure, and at intervals. If it is gone,
  * the queue goes back to the first message that may be new.
  */
 export class QueueHistory {
   readonly #parts: ConsumerParts;
   readonly #options: HistoryOptions;
-  readonly #inTurn = pLimit(1);
-  readonly #fullCheck = new SerialTask(() => this.#inTurn(() => this.#clearDoubt()));
+  readonly #oneAtATime = pLimit(1);
+  readonly #fullCheck = new SerialTask(() => this.#oneAtATime(() => this.#checkLandmarks()));
   /** A landmark that was in the queue at the last check. */
   #checked: Landmark | undefined;
   /** The last message pulled. Only this one shows the loss of a short tail. */
@@ -49,29 +49,30 @@ export class QueueHistory {
   #unsaved = false;
   /** After a rewind, the old landmark has to stay in the store for as long as the old offset does. */
   #rewound = false;
-  #doubts = 0;
+  #checksRequired = 0;
   /** What the last full check has covered. */
-  #cleared: { readonly doubts: number; readonly master: string | undefined; readonly routed: boolean } | undefined;
+  #lastCheck:
+    { readonly checksRequired: number; readonly master: string | undefined; readonly routed: boolean } | undefined;
   #pastEnd = false;
   #resetTo: number | undefined;
   #checkedCursor = 0;
   #checkedAt = now();
-  #restUntil = 0;
+  #nextUpdateAt = 0;
 
   constructor(parts: ConsumerParts, options: HistoryOptions) {
     this.#parts = parts;
     this.#options = options;
   }
 
-  /** The broker may have restarted, or the topic may have been deleted. */
-  doubt(): void {
-    this.#doubts++;
+  /** Call it when the broker may have restarted, or the topic may have been deleted. */
+  requireCheck(): void {
+    this.#checksRequired++;
   }
 
   /** The master says that the queue ends before the offset that was pulled. */
   foundPastEnd(): void {
     this.#pastEnd = true;
-    this.doubt();
+    this.requireCheck();
   }
 
   /** An operator has chosen this offset. If it is past the end, the end is meant. */
@@ -79,24 +80,24 @@ export class QueueHistory {
     this.#resetTo = offset;
   }
 
-  /** What has to end before more messages are taken from the broker, if anything. */
+  /** The check that must finish before the next pull, if one is needed. */
   pendingCheck(): Promise<void> | undefined {
-    return this.#inDoubt() && this.#readsMaster() ? this.#fullCheck.run() : undefined;
+    return this.#needsCheck() && this.#readsMaster() ? this.#fullCheck.run() : undefined;
   }
 
   tick(at: number): void {
     const run = this.#options.run();
     this.#newest = run?.lastPulled ?? this.#newest;
-    if (!run || at < this.#restUntil) return;
+    if (!run || at < this.#nextUpdateAt) return;
     const moved = run.cursor !== this.#checkedCursor;
     const intervalMs = moved ? (this.#checked ? INTERVAL_MS : 0) : IDLE_INTERVAL_MS;
-    if (!this.#unsaved && !this.#inDoubt() && at - this.#checkedAt < intervalMs) return;
+    if (!this.#unsaved && !this.#needsCheck() && at - this.#checkedAt < intervalMs) return;
     if (!this.#readsMaster()) return;
-    this.#restUntil = Infinity;
+    this.#nextUpdateAt = Infinity;
     this.#update(true).then(
-      () => (this.#restUntil = 0),
+      () => (this.#nextUpdateAt = 0),
       // The queue's pulls and commits fail in the same way, and report it.
-      () => (this.#restUntil = now() + INTERVAL_MS),
+      () => (this.#nextUpdateAt = now() + INTERVAL_MS),
     );
   }
 
@@ -110,9 +111,9 @@ export class QueueHistory {
 
   async #update(evenIfIdle: boolean): Promise<void> {
     await this.pendingCheck();
-    await this.#inTurn(async () => {
+    await this.#oneAtATime(async () => {
       const run = this.#options.run();
-      if (!run || this.#inDoubt()) return;
+      if (!run || this.#needsCheck()) return;
       if (evenIfIdle || this.#unsaved || run.cursor !== this.#checkedCursor) await this.#advance(run);
     });
   }
@@ -126,24 +127,28 @@ export class QueueHistory {
     return this.#parts.instance.routes.cached(topic)?.brokerNames.includes(brokerName) ?? false;
   }
 
-  /** A slave may be behind, so what it lacks proves nothing. */
+  /** A slave may be behind, so a message that it lacks may still exist. */
   #readsMaster(): boolean {
     const master = this.#master();
     return master !== undefined && this.#parts.instance.routes.reader(this.#options.queue.brokerName) === master;
   }
 
-  #inDoubt(): boolean {
-    const cleared = this.#cleared;
-    return cleared?.doubts !== this.#doubts || cleared.master !== this.#master() || cleared.routed !== this.#isRouted();
+  #needsCheck(): boolean {
+    const last = this.#lastCheck;
+    return (
+      last?.checksRequired !== this.#checksRequired ||
+      last.master !== this.#master() ||
+      last.routed !== this.#isRouted()
+    );
   }
 
-  async #clearDoubt(): Promise<void> {
+  async #checkLandmarks(): Promise<void> {
     const run = this.#options.run();
-    if (!run || !this.#inDoubt()) return;
+    if (!run || !this.#needsCheck()) return;
     this.#newest = run.lastPulled ?? this.#newest;
-    const covered = { doubts: this.#doubts, master: this.#master(), routed: this.#isRouted() };
-    // A check that fails leaves the doubt, even if the route changes back.
-    this.#cleared = undefined;
+    const covered = { checksRequired: this.#checksRequired, master: this.#master(), routed: this.#isRouted() };
+    // If this check fails, another is needed even if the route changes back.
+    this.#lastCheck = undefined;
     const seen = new Set([this.#checked, this.#newest]);
     if (!this.#loaded) await this.#checkStored(run);
     for (const landmark of seen) {
@@ -151,7 +156,7 @@ export class QueueHistory {
       if (landmark && (this.#checked ?? this.#newest)) await this.#rewindIfGone(landmark);
     }
     if (this.#pastEnd) await this.#returnFromPastEnd();
-    this.#cleared = covered;
+    this.#lastCheck = covered;
   }
 
   async #checkStored(run: ProcessQueue): Promise<void> {
@@ -161,14 +166,14 @@ export class QueueHistory {
     if (landmark && store instanceof RemoteBrokerOffsetStore) {
       if (!(await probe.stillHas(queue, landmark, false))) await this.#rewindIfGone(landmark);
     } else if (landmark?.estimated) {
-      const { landmark: found, minOffset } = await this.#look(landmark.offset);
+      const { landmark: found, minOffset } = await this.#readAt(landmark.offset);
       if (found && found.storeTimestamp > landmark.storeTimestamp)
         this.#rewind(await probe.firstUncounted(queue, landmark.storeTimestamp, found.storeTimestamp), minOffset);
     } else if (landmark) {
       // This store may come from another cluster, whose messages can be older too. Only the same message is proof.
-      const sighting = await this.#look(landmark.offset);
-      const hasExpired = landmark.offset < sighting.minOffset && sighting.minOffset < run.cursor;
-      if (hasExpired || isGone(landmark, sighting, true)) this.#rewind(0, sighting.minOffset);
+      const result = await this.#readAt(landmark.offset);
+      const hasExpired = landmark.offset < result.minOffset && result.minOffset < run.cursor;
+      if (hasExpired || isGone(landmark, result, true)) this.#rewind(0, result.minOffset);
     }
     if (!this.#rewound && !landmark?.estimated) this.#checked = landmark;
     this.#loaded = true;
@@ -177,11 +182,11 @@ export class QueueHistory {
   /** Replaces the landmark. The new one is taken before the old one is checked, so both belong to the same queue. */
   async #advance({ cursor, lastPulled }: ProcessQueue): Promise<void> {
     const { queue, commit } = this.#options;
-    const [old, doubts] = [this.#checked, this.#doubts];
+    const [old, checksRequired] = [this.#checked, this.#checksRequired];
     let next = [old, lastPulled].find((landmark) => landmark?.offset === cursor - 1);
-    if (!next && cursor > 0 && cursor !== this.#checkedCursor) next = (await this.#look(cursor - 1)).landmark;
+    if (!next && cursor > 0 && cursor !== this.#checkedCursor) next = (await this.#readAt(cursor - 1)).landmark;
     if (old && !(await this.#parts.probe.stillHas(queue, old, true)) && (await this.#rewindIfGone(old))) return;
-    if (doubts !== this.#doubts) return;
+    if (checksRequired !== this.#checksRequired) return;
     this.#checked = next ?? old;
     this.#checkedCursor = cursor;
     this.#checkedAt = now();
@@ -193,14 +198,14 @@ export class QueueHistory {
   }
 
   async #rewindIfGone(landmark: Landmark): Promise<boolean> {
-    const sighting = await this.#look(landmark.offset);
-    if (!isGone(landmark, sighting, landmark.storeHost !== undefined)) return false;
-    const offset = await this.#parts.probe.firstAfter(this.#options.queue, landmark, (at) => this.#look(at));
-    this.#rewind(offset, sighting.minOffset);
+    const result = await this.#readAt(landmark.offset);
+    if (!isGone(landmark, result, landmark.storeHost !== undefined)) return false;
+    const offset = await this.#parts.probe.firstAfter(this.#options.queue, landmark, (at) => this.#readAt(at));
+    this.#rewind(offset, result.minOffset);
     return true;
   }
 
-  /** No landmark is gone. What lies behind the last one may be new, and with none that is the whole queue. */
+  /** Goes back to just after the last landmark, since later messages may be new. With no landmark, goes back to 0. */
   async #returnFromPastEnd(): Promise<void> {
     const { queue, run, reset } = this.#options;
     const maxOffset = await this.#parts.instance.queues.maxOffset(queue);
@@ -212,11 +217,11 @@ export class QueueHistory {
     else this.#rewind(intact && intact.offset < maxOffset ? intact.offset + 1 : 0, 0);
   }
 
-  async #look(offset: number): Promise<Sighting> {
+  async #readAt(offset: number): Promise<ProbeResult> {
     for (;;) {
-      const sighting = await this.#parts.probe.look(this.#options.queue, offset);
-      if (sighting.resetTo === undefined) return sighting;
-      this.#options.reset(sighting.resetTo);
+      const result = await this.#parts.probe.read(this.#options.queue, offset);
+      if (result.resetTo === undefined) return result;
+      this.#options.reset(result.resetTo);
     }
   }
 
@@ -240,14 +245,14 @@ export class QueueHistory {
         : ' Or the offset store was used with another cluster: give each cluster its own store or directory.';
     return new RocketMQError(
       'QUEUE_RECREATED',
-      `${queueKey(this.#options.queue)} no longer has the messages that its offset counted, so it is read from its ` +
+      `${queueKey(this.#options.queue)} no longer has the messages that its offset refers to, so it is read from its ` +
         `beginning. Its topic was deleted and created again, or its broker lost data.${otherCause}`,
     );
   }
 }
 
-/** @param exactly whether any other message counts, and not only a newer one */
-function isGone(landmark: Landmark, { landmark: found, maxOffset }: Sighting, exactly: boolean): boolean {
+/** @param exactly whether any different message at that offset means that it is gone, and not only a newer one */
+function isGone(landmark: Landmark, { landmark: found, maxOffset }: ProbeResult, exactly: boolean): boolean {
   if (!found) return landmark.offset >= maxOffset;
   if (!exactly) return found.storeTimestamp > landmark.storeTimestamp;
   return (

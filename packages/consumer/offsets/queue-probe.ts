@@ -10,7 +10,7 @@ const PULLS_PER_BROKER = 8;
 const CLOCK_SKEW_MS = 60_000;
 
 /** What a queue holds at one offset. */
-export interface Sighting {
+export interface ProbeResult {
   /** Undefined if there is no message, or it cannot be read. */
   readonly landmark: Landmark | undefined;
   readonly minOffset: number;
@@ -19,22 +19,22 @@ export interface Sighting {
   readonly resetTo: number | undefined;
 }
 
-/** Looks at single messages of a consumer's queues. */
+/** Reads single messages of a consumer's queues. */
 export class QueueProbe {
   readonly #queues: QueueApi;
   readonly #consumerGroup: string;
-  readonly #lines = new Map<string, Limit>();
+  readonly #limits = new Map<string, Limit>();
 
   constructor(queues: QueueApi, consumerGroup: string) {
     this.#queues = queues;
     this.#consumerGroup = consumerGroup;
   }
 
-  async look(queue: MessageQueue, offset: number): Promise<Sighting> {
-    const line = this.#lines.get(queue.brokerName) ?? pLimit(PULLS_PER_BROKER);
-    this.#lines.set(queue.brokerName, line);
+  async read(queue: MessageQueue, offset: number): Promise<ProbeResult> {
+    const limit = this.#limits.get(queue.brokerName) ?? pLimit(PULLS_PER_BROKER);
+    this.#limits.set(queue.brokerName, limit);
     const request = { consumerGroup: this.#consumerGroup, queue, offset, maxMessages: 1 };
-    const { status, records, nextOffset, minOffset, maxOffset } = await line(() => this.#queues.pull(request));
+    const { status, records, nextOffset, minOffset, maxOffset } = await limit(() => this.#queues.pull(request));
     const first = firstOf(records);
     // An inner batch starts before the offset. A compacted topic gives a later message for one that it has dropped.
     const landmark = first && first.offset <= offset ? { ...first, offset } : undefined;
@@ -43,7 +43,7 @@ export class QueueProbe {
 
   /**
    * True if a search by time, which costs less than a pull, shows that the landmark has not been replaced by a newer
-   * message. False says nothing.
+   * message. False means that the search could not tell.
    * @param tailIsSafe the broker cannot have lost messages, so it is enough that the queue has older ones
    */
   async stillHas(queue: MessageQueue, landmark: Landmark, tailIsSafe: boolean): Promise<boolean> {
@@ -52,24 +52,24 @@ export class QueueProbe {
   }
 
   /** Where the messages begin that may have been stored after a landmark that is gone. */
-  async firstAfter(queue: MessageQueue, { storeTimestamp, storeHost }: Landmark, look: Look): Promise<number> {
+  async firstAfter(queue: MessageQueue, { storeTimestamp, storeHost }: Landmark, readAt: ReadAt): Promise<number> {
     const offset = await this.#queues.offsetAt(this.#consumerGroup, queue, storeTimestamp);
     if (offset === 0 || storeHost === undefined) return offset;
-    const { landmark: before } = await look(offset - 1);
+    const { landmark: before } = await readAt(offset - 1);
     if (!before || before.storeHost === storeHost) return offset;
     return this.#queues.offsetAt(this.#consumerGroup, queue, Math.max(0, storeTimestamp - CLOCK_SKEW_MS));
   }
 
   /**
    * Where to go back to when the message before an offset was stored after that offset was saved. A small difference may
-   * come from the clocks, so it does not cost the whole queue.
+   * come from the clocks, so it does not repeat the whole queue.
    */
   async firstUncounted(queue: MessageQueue, savedAt: number, storedAt: number): Promise<number> {
     return storedAt - savedAt > CLOCK_SKEW_MS ? 0 : this.#queues.offsetAt(this.#consumerGroup, queue, savedAt);
   }
 }
 
-type Look = (offset: number) => Promise<Sighting>;
+type ReadAt = (offset: number) => Promise<ProbeResult>;
 
 function firstOf(records: Buffer): Landmark | undefined {
   if (records.length === 0) return undefined;

@@ -31,7 +31,7 @@ export class RemoteBrokerOffsetStore implements OffsetStore {
     return storeTimestamp > 0 && offsetAfter > 0 ? { offset: offsetAfter - 1, storeTimestamp } : undefined;
   }
 
-  /** The time goes first: with the older offset it still says something true, that the message there is no newer. */
+  /** The time is written first. If the second write fails, it is still true that the message at the old offset is no newer. */
   async writeLandmark(queue: MessageQueue, landmark: Landmark | undefined): Promise<void> {
     const { time, end } = notesOf(queue);
     await this.notes.write(time, landmark?.storeTimestamp ?? 0);

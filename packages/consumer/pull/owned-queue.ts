@@ -106,7 +106,7 @@ export class OwnedQueue {
       strict: parts.traits.orderly,
       term: (at) => (locks ? locks.term(at) : parts.heartbeats.session(queue.brokerName)),
       trustUntil: locks && ((at) => this.#trustUntil(at)),
-      onDoubt: () => this.#committer.doubt(),
+      onDoubt: () => this.#committer.markOffsetUnconfirmed(),
       confirmOffset: () => this.#commitQuietly(),
       onOpen: () => this.#run?.queue.wake(),
     });
@@ -195,7 +195,7 @@ export class OwnedQueue {
     this.#master = master ?? last;
     if (last === undefined || last === this.#master) return;
     // The new master may lack the newest messages.
-    this.#history.doubt();
+    this.#history.requireCheck();
     this.#run.loop.masterChanged();
   }
 
@@ -277,8 +277,8 @@ export class OwnedQueue {
       onFailure: (error) => {
         // Behind a proxy, failed pulls are the only sign that a broker has restarted.
         if (!isPassingRefusal(error)) {
-          this.#committer.doubt();
-          this.#history.doubt();
+          this.#committer.markOffsetUnconfirmed();
+          this.#history.requireCheck();
         }
         this.#faults.failed('pull', error);
       },
@@ -377,7 +377,7 @@ export class OwnedQueue {
       this.#isTrusted(now()) || this.#isMasterUp() || this.#onlySlaveIsUp() || mayOutwaitBroker();
     const isDue = (): boolean => {
       this.follow(now());
-      return !this.#ended && (isUnsaved() || (committer.doubtful && mayCheck()));
+      return !this.#ended && (isUnsaved() || (committer.isUnconfirmed && mayCheck()));
     };
     await this.#options.routeChecked();
     const fault = await commitLast({
