@@ -2,23 +2,20 @@ import { type EventEmitter, setMaxListeners } from 'node:events';
 import { namespaceOf } from '../client/mq-client-instance';
 import { MQClientManager } from '../client/mq-client-manager';
 import { requireState, type ServiceState } from '../support/service-state';
-import type { ConsumeDirectlyBody } from '../protocol/bodies';
 import type { MessageQueue } from '../protocol/message-queue';
 import { MAX_GROUP_LENGTH, MAX_TOPIC_LENGTH, Namespace, topicRule } from '../protocol/names';
 import { type SelectorInput, toSelector } from '../protocol/selector';
-import { IllegalStateError, InvalidArgumentError, quote, RocketMQError, toRocketMQError } from '../support/errors';
+import { IllegalStateError, InvalidArgumentError, quote, RocketMQError } from '../support/errors';
 import { abortSignal, boolean, optional, readOptions, withDefault } from '../support/options';
 import type { ConsumerConfig, ConsumerOptions } from './consumer-options';
-import type { ConsumerTraits } from './consumer-parts';
 import type { ConsumerEvents } from './events';
 import { type FilterMessageHook, FilterHooks } from './filter-hooks';
-import { CheckedOffsetStore } from './offsets/checked-offset-store';
+import type { ConsumerTraits, Member } from './group/member';
 import { Pauses, type TopicsOrQueues } from './pauses';
-import type { QueueReader } from './queue-reader';
-import { RunningConsumer } from './running-consumer';
+import { type Face, RunningConsumer } from './running-consumer';
+import type { SendBack } from './send-back';
 import type { ConsumerStatus } from './status';
 import { Subscriptions } from './subscriptions';
-import { wireParts, type Wiring } from './wiring';
 
 /** How `start()` deals with a cluster that cannot be reached. */
 export interface StartOptions {
@@ -30,9 +27,12 @@ export interface StartOptions {
 
 const startRules = { waitForCluster: withDefault(boolean, false), signal: optional(abortSignal) };
 
-/** The state machine, start sequence and shutdown that the push and lite pull consumers share. */
+type Phase =
+  | { readonly name: 'created' | 'running' | 'failed' }
+  | { readonly name: 'starting' | 'shut down'; readonly done: Promise<void> };
+
+/** The states, subscriptions and status that all consumers share. */
 export abstract class ConsumerImpl<Config extends ConsumerConfig> {
-  state: ServiceState = 'CREATE_JUST';
   readonly options: ConsumerOptions;
   protected readonly subscriptions = new Subscriptions();
   protected readonly pauses = new Pauses();
@@ -41,10 +41,7 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
   readonly #filters = new FilterHooks();
   #config: Config | undefined;
   #closing = new AbortController();
-  /** What `#teardown` has to undo, last first. */
-  readonly #cleanups: (() => unknown)[] = [];
-  #starting: Promise<void> | undefined;
-  #stopped: Promise<void> | undefined;
+  #phase: Phase = { name: 'created' };
 
   constructor(emitter: EventEmitter<ConsumerEvents>, options: ConsumerOptions) {
     this.#emitter = emitter;
@@ -56,8 +53,15 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
   protected abstract readConfig(): Config;
   /** Throws if something that the start needs has not been set. Otherwise it may add subscriptions of its own. */
   protected abstract prepare(config: Config): ConsumerTraits;
-  protected abstract createReader(wiring: Wiring<Config>): QueueReader;
-  protected abstract consumeDirectly(record: Buffer, brokerName: string): Promise<ConsumeDirectlyBody>;
+  protected abstract createFace(member: Member, sendBack: SendBack): Face;
+
+  /** As in Java, a start counts as failed until it has got far enough. */
+  get state(): ServiceState {
+    const { name } = this.#phase;
+    if (name === 'created') return 'CREATE_JUST';
+    if (name === 'shut down') return 'SHUTDOWN_ALREADY';
+    return this.running?.state === 'open' ? 'RUNNING' : 'START_FAILED';
+  }
 
   protected get config(): Config {
     return (this.#config ??= this.readConfig());
@@ -68,37 +72,41 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
     return true;
   }
 
-  /** Has `cleanup` run at shutdown, after the queues have been released and before the connections close. */
-  protected defer(cleanup: () => unknown): void {
-    this.#cleanups.push(cleanup);
-  }
-
   async start(options: StartOptions = {}): Promise<void> {
     requireState('start a consumer', this.state, 'CREATE_JUST');
     const { waitForCluster, signal } = readOptions('start()', options, startRules);
-    this.state = 'START_FAILED';
-    this.#closing = new AbortController();
-    setMaxListeners(0, this.#closing.signal);
+    const closing = (this.#closing = new AbortController());
+    setMaxListeners(0, closing.signal);
     const cancel = (): void =>
-      this.#closing.abort(new RocketMQError('START_CANCELLED', 'The start was aborted.', { cause: signal?.reason }));
+      closing.abort(new RocketMQError('START_CANCELLED', 'The start was aborted.', { cause: signal?.reason }));
     if (signal?.aborted) cancel();
+    this.#phase = { name: 'failed' };
+    const running = (this.running = this.#build());
+    const starting = { name: 'starting', done: this.#start(running, waitForCluster) } as const;
+    this.#phase = starting;
     signal?.addEventListener('abort', cancel);
     try {
-      await (this.#starting = this.#start(waitForCluster));
+      await starting.done;
     } finally {
-      this.#starting = undefined;
+      if (this.#phase === starting) this.#phase = { name: running.state === 'open' ? 'running' : 'failed' };
       signal?.removeEventListener('abort', cancel);
     }
   }
 
   shutdown(): Promise<void> {
-    return (this.#stopped ??= this.#shutdown());
+    const phase = this.#phase;
+    if (phase.name === 'shut down') return phase.done;
+    const started = phase.name === 'starting' ? phase.done.catch(() => undefined) : undefined;
+    const done = Promise.resolve(started).then(() => this.#stop());
+    this.#phase = { name: 'shut down', done };
+    this.#closing.abort(new RocketMQError('START_CANCELLED', 'The start was cancelled by shutdown().'));
+    return done;
   }
 
   subscribe(topic: string, selector: SelectorInput | undefined): void {
     this.requireUsable('subscribe');
     const name = topicRule(topic, 'The topic');
-    this.running?.parts.instance.namespace.checkLength(name, MAX_TOPIC_LENGTH);
+    this.running?.member.instance.namespace.checkLength(name, MAX_TOPIC_LENGTH);
     this.subscriptions.set(name, toSelector(selector));
     void this.running?.rebalance.subscriptionsChanged();
   }
@@ -133,16 +141,17 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
 
   status(): ConsumerStatus {
     const { state, running } = this;
-    const health = running?.parts.health;
-    const active = state === 'RUNNING' || (state === 'START_FAILED' && this.#starting !== undefined);
+    const health = running?.member.health;
+    const { name } = this.#phase;
+    const active = name === 'starting' || name === 'running';
     return {
       state,
       live: state === 'CREATE_JUST' || (active && this.responsive),
-      ready: state === 'RUNNING' && this.#starting === undefined && health?.ready === true && this.responsive,
+      ready: name === 'running' && health?.ready === true && this.responsive,
       consumerGroup: this.options.consumerGroup,
-      clientId: running?.parts.instance.clientId ?? null,
+      clientId: running?.member.instance.clientId ?? null,
       counters: { consumed: 0, failed: 0, retried: 0, deadLettered: 0, ...health?.counters },
-      bufferedBytes: running?.parts.host.budget.used ?? 0,
+      bufferedBytes: running?.tools.host.budget.used ?? 0,
       queues: [...(running?.rebalance.owned.values() ?? [])].map((owned) => owned.status()),
       problems: active ? (health?.problems ?? []) : [],
     };
@@ -150,61 +159,33 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
 
   /** Throws once the consumer has failed to start or has been shut down. */
   protected requireUsable(action: string): void {
-    if (this.#starting === undefined || this.state !== 'START_FAILED')
-      requireState(action, this.state, 'CREATE_JUST', 'RUNNING');
+    if (this.#phase.name !== 'starting') requireState(action, this.state, 'CREATE_JUST', 'RUNNING');
   }
 
   /** The started consumer. Callbacks may still use it while a shutdown drains. */
   protected requireRunning(action: string): RunningConsumer {
-    if (!this.running || this.#cleanups.length === 0) requireState(action, this.state);
+    if (!this.running || this.running.state === 'stopped') requireState(action, this.state);
     return this.running as RunningConsumer;
   }
 
-  async #start(waitForCluster: boolean): Promise<void> {
-    const { signal } = this.#closing;
-    try {
-      const { config } = this;
-      const traits = this.prepare(config);
-      this.#checkNames(config);
-      const running = this.#register(config, traits);
-      const { store } = running.parts;
-      if (store instanceof CheckedOffsetStore) {
-        await store.open({ consumerGroup: config.consumerGroup, namespace: namespaceOf(config) ?? config.namespaceV2 });
-        this.defer(() => store.close());
-      }
-      signal.throwIfAborted();
-      this.defer(() => running.rebalance.releaseAll());
-      this.state = 'RUNNING';
-      await running.join(waitForCluster);
-    } catch (error) {
-      if (this.state === 'RUNNING') this.state = 'START_FAILED';
-      this.#closing.abort(error);
-      await this.#teardown();
-      throw error;
-    }
-  }
-
-  #checkNames(config: Config): void {
+  /** Checks what the user has set, and takes the group's place in the process's `MQClientInstance`. */
+  #build(): RunningConsumer {
+    const { config, subscriptions, pauses } = this;
+    const traits = this.prepare(config);
     const namespace = new Namespace(namespaceOf(config));
     namespace.checkLength(config.consumerGroup, MAX_GROUP_LENGTH);
-    for (const topic of this.subscriptions.userTopics) namespace.checkLength(topic, MAX_TOPIC_LENGTH);
-    if (this.subscriptions.userTopics.length > 0) return;
-    throw new InvalidArgumentError('The consumer has no subscription. Call subscribe(topic) before start().');
-  }
-
-  /** Takes the group's place in the process's `MQClientInstance`. */
-  #register(config: Config, traits: ConsumerTraits): RunningConsumer {
-    const manager = MQClientManager.getInstance();
-    const instance = manager.acquire(config);
-    this.defer(() => manager.release(instance));
+    for (const topic of subscriptions.userTopics) namespace.checkLength(topic, MAX_TOPIC_LENGTH);
+    if (subscriptions.userTopics.length === 0)
+      throw new InvalidArgumentError('The consumer has no subscription. Call subscribe(topic) before start().');
+    const instance = MQClientManager.getInstance().acquire(config);
     if (instance.hasConsumer(config.consumerGroup)) {
-      this.state = 'CREATE_JUST';
+      MQClientManager.getInstance().release(instance);
+      this.#phase = { name: 'created' };
       throw new IllegalStateError(
         `The group ${quote(config.consumerGroup)} already has a consumer in this process. Shut that one down, or give this one another instanceName.`,
       );
     }
-    const { subscriptions, pauses } = this;
-    const parts = wireParts({
+    return new RunningConsumer({
       config,
       traits,
       instance,
@@ -213,29 +194,23 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
       closing: this.#closing.signal,
       emitter: this.#emitter,
       filters: this.#filters,
-      createReader: (wiring) => this.createReader(wiring),
+      createFace: (member, sendBack) => this.createFace(member, sendBack),
     });
-    const running = (this.running = new RunningConsumer(parts, this.consumeDirectly.bind(this)));
-    instance.registerConsumer(running);
-    this.defer(() => running.leave());
-    return running;
   }
 
-  async #shutdown(): Promise<void> {
-    this.state = 'SHUTDOWN_ALREADY';
-    this.#closing.abort(new RocketMQError('START_CANCELLED', 'The start was cancelled by shutdown().'));
-    await this.#starting?.catch(() => undefined);
-    await this.#teardown();
-  }
-
-  /** Queues are released first, while heartbeats still go out: leaving the group is what sends others to take them. */
-  async #teardown(): Promise<void> {
-    for (let cleanup; (cleanup = this.#cleanups.at(-1)); this.#cleanups.pop()) {
-      try {
-        await cleanup();
-      } catch (error) {
-        this.running?.parts.health.fault('shutdown', toRocketMQError(error));
-      }
+  async #start(running: RunningConsumer, waitForCluster: boolean): Promise<void> {
+    try {
+      await running.start(waitForCluster);
+    } catch (error) {
+      this.#closing.abort(error);
+      await this.#stop();
+      throw error;
     }
+  }
+
+  async #stop(): Promise<void> {
+    if (!this.running || this.running.state === 'stopped') return;
+    await this.running.stop();
+    MQClientManager.getInstance().release(this.running.member.instance);
   }
 }

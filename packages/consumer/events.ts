@@ -1,3 +1,4 @@
+import type { DeadLetterReason } from '../dispatch/feed';
 import type { MessageExt } from '../protocol/message-ext';
 import type { MessageQueue } from '../protocol/message-queue';
 import type { RocketMQError } from '../support/errors';
@@ -13,8 +14,8 @@ export interface ConsumerEvents {
   /** A listener threw, timed out or asked for a retry. `error` is undefined if it only asked. */
   consumeFailed: [event: { messages: MessageExt[]; error: unknown }];
   /** A message has been stored in the group's dead-letter topic. An undecodable one has its body as stored. */
-  deadLettered: [event: { message: MessageExt; reason: 'retries exhausted' | 'rejected' | 'undecodable' }];
-  /** A queue's offset has stood at one unfinished message for `stalledAfterMs`. */
+  deadLettered: [event: { message: MessageExt; reason: DeadLetterReason }];
+  /** A queue's offset has not moved from one unfinished message for `stalledAfterMs`. */
   stalled: [event: { queue: MessageQueue; offset: number; stalledMs: number }];
   /**
    * The offsets from `from` up to `to` will not be delivered here: the broker has deleted them (`expired`), an operator

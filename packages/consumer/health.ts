@@ -1,13 +1,16 @@
 import type { EventEmitter } from 'node:events';
+import type { Outcome } from '../dispatch/feed';
+import type { ErrorCode } from '../support/error-codes';
 import { describeThrown, isOutage, RocketMQError, toRocketMQError } from '../support/errors';
 import type { Logger } from '../support/logger';
 import { now, wallClock } from '../support/time';
 import type { ConsumerEvents } from './events';
 import type { Counters, Problem } from './status';
+import type { Tally } from './topic-stats';
 
-/** The same trouble with the same subject is logged at most this often. */
+/** The same problem with the same subject is logged at most this often. */
 const LOG_GAP_MS = 60_000;
-const NOT_READY = [
+const NOT_READY: readonly ErrorCode[] = [
   'BROKER_UNREACHABLE',
   'BROKER_REFUSED',
   'ACCESS_DENIED',
@@ -16,7 +19,13 @@ const NOT_READY = [
   'CODEC_UNAVAILABLE',
 ];
 
-interface Trouble extends Problem {
+/** What can have a lasting problem. The second word, where there is one, names a queue, a topic or a broker. */
+export type ProblemSource =
+  | ('start' | 'name servers' | 'share' | 'subscriptions' | 'codec' | 'listeners' | 'onAssigned')
+  | `${'pull' | 'offset' | 'lock' | 'stall' | 'route' | 'rebalance' | 'broker'} ${string}`;
+
+interface ActiveProblem extends Problem {
+  readonly code: ErrorCode;
   message: string;
   readonly id: string;
   /** How many sources have it now. */
@@ -30,8 +39,8 @@ export class Health {
   readonly #emitter: EventEmitter<ConsumerEvents>;
   readonly #logger: Logger;
   readonly #consumerGroup: string;
-  readonly #bySource = new Map<string, Trouble>();
-  readonly #byId = new Map<string, Trouble>();
+  readonly #bySource = new Map<ProblemSource, ActiveProblem>();
+  readonly #byId = new Map<string, ActiveProblem>();
   readonly #logged = new Map<string, { at: number; repeats: number }>();
 
   constructor(emitter: EventEmitter<ConsumerEvents>, logger: Logger, consumerGroup: string) {
@@ -48,13 +57,25 @@ export class Health {
     return ![...this.#byId.values()].some(({ code }) => NOT_READY.includes(code));
   }
 
+  /** Counts a message's outcome, for the status and for its topic's rates. */
+  count({ kind }: Outcome, tally: Tally): void {
+    if (kind === 'ack') {
+      this.counters.consumed++;
+      tally.consumed++;
+    } else if (kind !== 'release') {
+      this.counters.failed++;
+      tally.failed++;
+      if (kind === 'retry') this.counters.retried++;
+    }
+  }
+
   /**
    * Notes a lasting problem, until `clear(source)`.
    * @param source what has the problem, such as one queue's pulls
    * @param subject what it is about, such as a broker: sources with the same code and subject share a problem
    * @param level `info` for a state that is normal but explains why nothing arrives; it emits no fault
    */
-  raise(source: string, subject: string, thrown: unknown, level: 'warn' | 'info' = 'warn'): void {
+  raise(source: ProblemSource, subject: string, thrown: unknown, level: 'warn' | 'info' = 'warn'): void {
     const error = toRocketMQError(thrown);
     const id = `${error.code} ${subject}`;
     const known = this.#byId.get(id);
@@ -62,27 +83,27 @@ export class Health {
     if (known && this.#bySource.get(source) === known) return;
     this.clear(source);
     const since = new Date(wallClock()).toISOString();
-    const trouble = known ?? { id, code: error.code, message: error.message, since, sources: 0, level };
-    trouble.sources++;
-    this.#byId.set(id, trouble);
-    this.#bySource.set(source, trouble);
+    const problem = known ?? { id, code: error.code, message: error.message, since, sources: 0, level };
+    problem.sources++;
+    this.#byId.set(id, problem);
+    this.#bySource.set(source, problem);
     if (known) return;
     if (level === 'warn') this.fault(subject, error);
     else this.log('info', { code: error.code }, error.message);
   }
 
   /** As `raise`, for a failed request to a broker. */
-  raiseForBroker(source: string, brokerName: string, thrown: unknown): void {
+  raiseForBroker(source: ProblemSource, brokerName: string, thrown: unknown): void {
     this.raise(source, brokerName, asOutage('BROKER_UNREACHABLE', thrown));
   }
 
-  clear(source: string): void {
-    const trouble = this.#bySource.get(source);
-    if (!trouble) return;
+  clear(source: ProblemSource): void {
+    const problem = this.#bySource.get(source);
+    if (!problem) return;
     this.#bySource.delete(source);
-    if (--trouble.sources > 0) return;
-    this.#byId.delete(trouble.id);
-    this.log('info', { code: trouble.code }, `Over: ${trouble.id}`);
+    if (--problem.sources > 0) return;
+    this.#byId.delete(problem.id);
+    this.log('info', { code: problem.code }, `Over: ${problem.id}`);
   }
 
   /** Clears the sources that start with `prefix` and whose remainder passes `test`. */

@@ -1,42 +1,100 @@
+import type { EventEmitter } from 'node:events';
 import type { GroupMember } from '../client/group-member';
-import type { ProcessQueueInfo, RunningInfoBody } from '../protocol/bodies';
-import { type MessageQueue, queueKey } from '../protocol/message-queue';
-import { ConnectionError, isRetriable, type RocketMQError, toRocketMQError } from '../support/errors';
-import { Backoff, now, unlessAborted, wallClock } from '../support/time';
+import { Heartbeats } from '../client/heartbeats';
+import { type MQClientInstance, namespaceOf } from '../client/mq-client-instance';
+import type { ConsumerData } from '../protocol/bodies';
+import type { MessageExt } from '../protocol/message-ext';
+import { ConnectionError, isRetriable, messageOf, quote, RocketMQError, toRocketMQError } from '../support/errors';
+import { Backoff, now, unlessAborted } from '../support/time';
 import { clearInterval, setInterval } from '../support/timers';
-import type { ConsumerParts } from './consumer-parts';
-import { asOutage } from './health';
-import type { ProcessQueue } from './pull/process-queue';
-import type { OwnedQueue } from './pull/owned-queue';
+import { BrokerAnswers } from './broker-answers';
+import type { ConsumerConfig } from './consumer-options';
+import type { ConsumerEvents } from './events';
+import type { FilterHooks } from './filter-hooks';
+import type { Member } from './group/member';
 import { RebalanceImpl } from './group/rebalance-impl';
-import { TopicStats } from './topic-stats';
+import { asOutage, Health } from './health';
+import { CheckedOffsetStore } from './offsets/checked-offset-store';
+import { LocalFileOffsetStore } from './offsets/local-file-offset-store';
+import type { ConsumerStore } from './offsets/offset-store';
+import { RemoteBrokerOffsetStore } from './offsets/remote-broker-offset-store';
+import type { Pauses } from './pauses';
+import { Budget } from './pull/budget';
+import { OwnedQueue, type PullTools } from './pull/owned-queue';
+import type { ProcessQueue, ProcessQueueHost } from './pull/process-queue';
+import { PullAPIWrapper } from './pull/pull-api-wrapper';
+import type { QueueReader } from './pull/queue-reader';
+import { SendBack } from './send-back';
 
 const TICK_MS = 100;
 const START_ATTEMPTS = 3;
 
-/** A wired consumer as its `MQClientInstance` and its brokers see it, with the one timer that drives its background work. */
-export class RunningConsumer implements GroupMember {
-  readonly consumerGroup: string;
-  readonly parts: ConsumerParts;
-  readonly rebalance: RebalanceImpl;
+/** What a kind of consumer adds to the parts that all share. */
+export interface Face {
+  readonly reader: QueueReader;
   readonly consumeDirectly: GroupMember['consumeDirectly'];
-  readonly #startedAt = wallClock();
-  readonly #stats = new TopicStats();
-  /** It also keeps the process alive through an outage, when there may be no socket. */
-  readonly #timer = setInterval(() => this.#tick(), TICK_MS);
+  /** Called ten times a second. */
+  readonly tick: (at: number) => void;
+  /** Called at shutdown, after the group has been left and before the connections close. */
+  readonly close: () => unknown;
+}
 
-  constructor(parts: ConsumerParts, consumeDirectly: GroupMember['consumeDirectly']) {
-    this.consumerGroup = parts.config.consumerGroup;
-    this.parts = parts;
-    this.rebalance = new RebalanceImpl(parts);
-    this.consumeDirectly = consumeDirectly;
+export interface RunningConsumerOptions extends Omit<Member, 'heartbeats' | 'health'> {
+  readonly emitter: EventEmitter<ConsumerEvents>;
+  readonly pauses: Pauses;
+  readonly filters: FilterHooks;
+  readonly createFace: (member: Member, sendBack: SendBack) => Face;
+}
+
+/** A consumer from its start to its shutdown: its parts, the order of both, and the one timer of its background work. */
+export class RunningConsumer {
+  /** Callbacks may still use the consumer while it is `stopping`. */
+  state: 'opening' | 'open' | 'stopping' | 'stopped' = 'opening';
+  readonly member: Member;
+  readonly sendBack: SendBack;
+  readonly tools: PullTools;
+  readonly rebalance: RebalanceImpl;
+  readonly #face: Face;
+  readonly #answers: BrokerAnswers;
+  readonly #timer: NodeJS.Timeout;
+
+  constructor({ emitter, pauses, filters, createFace, ...given }: RunningConsumerOptions) {
+    const { config, traits, instance } = given;
+    const { consumerGroup } = config;
+    const health = new Health(emitter, config.logger, consumerGroup);
+    const heartbeats = new Heartbeats({ instance, consumerGroup, data: () => heartbeatData(member) });
+    const member: Member = (this.member = { ...given, health, heartbeats });
+    this.sendBack = new SendBack(instance, consumerGroup, health);
+    const { reader, consumeDirectly } = (this.#face = createFace(member, this.sendBack));
+    const host: ProcessQueueHost = {
+      budget: new Budget(config.maxBufferedBytes),
+      maxMessageBytes: config.maxMessageBytes,
+      maxSpan: traits.maxSpan,
+      orderly: traits.orderly,
+      wants: (message) => filters.pass(message, health),
+      onReady: (queue) => reader.dispatcher.wake(queue),
+      onSettled: (queue, message, outcome) => reader.settle(queue, message, outcome),
+      onCodecFailure: (error) => health.raise('codec', '', error),
+      onUndecodable: (queue, message, cause, onSafe) => this.#setAside(queue, message, cause, onSafe),
+    };
+    const store = storeFor(config, instance);
+    const tools = (this.tools = { store, host, reader, pauses, puller: new PullAPIWrapper(member, host.budget) });
+    this.rebalance = new RebalanceImpl(member, store, (options) => new OwnedQueue(member, tools, options));
+    this.#answers = new BrokerAnswers(member, this.rebalance, consumeDirectly);
+    instance.registerConsumer(this.#answers);
+    // The timer also keeps the process alive through an outage, when there may be no socket.
+    this.#timer = setInterval(() => this.#tick(), TICK_MS);
   }
 
-  /** Joins the group and takes its first queues. */
-  async join(waitForCluster: boolean): Promise<void> {
-    const { closing, health } = this.parts;
+  /** Opens the offset store, joins the group and takes the first queues. */
+  async start(waitForCluster: boolean): Promise<void> {
+    const { config, closing, health } = this.member;
+    const namespace = namespaceOf(config) ?? config.namespaceV2;
+    if (this.tools.store.open) await this.tools.store.open({ consumerGroup: config.consumerGroup, namespace });
+    this.state = 'open';
     const backoff = new Backoff(100, 2000);
     for (let attempt = 1; ; attempt++) {
+      closing.throwIfAborted();
       try {
         await unlessAborted(this.rebalance.start(), closing);
         health.clear('start');
@@ -44,124 +102,77 @@ export class RunningConsumer implements GroupMember {
       } catch (error) {
         closing.throwIfAborted();
         // One dropped connection does not mean that the cluster is down.
-        const again = waitForCluster
-          ? isRetriable(error)
-          : error instanceof ConnectionError && attempt < START_ATTEMPTS;
-        if (!again) throw error;
+        const wasDropped = error instanceof ConnectionError && attempt < START_ATTEMPTS;
+        if (!(waitForCluster ? isRetriable(error) : wasDropped)) throw error;
         const outage = this.rebalance.brokerNames().size > 0 ? 'BROKER_UNREACHABLE' : 'NAMESRV_UNREACHABLE';
         if (waitForCluster) health.raise('start', '', asOutage(outage, error));
         await backoff.wait(closing);
-        closing.throwIfAborted();
       }
     }
   }
 
-  /** Leaves the group, once its queues have been released. */
-  async leave(): Promise<void> {
-    const { heartbeats, instance } = this.parts;
+  /** Queues are released first, while heartbeats still go out: leaving the group is what sends others to take them. */
+  async stop(): Promise<void> {
+    const { heartbeats, instance, health } = this.member;
+    const report = (error: unknown): void => health.fault('shutdown', toRocketMQError(error));
+    const wasOpen = this.state === 'open';
+    this.state = 'stopping';
+    await this.rebalance.releaseAll().catch(report);
+    if (wasOpen) await this.tools.store.close?.().catch(report);
     await heartbeats.leave();
     clearInterval(this.#timer);
-    instance.unregisterConsumer(this);
+    instance.unregisterConsumer(this.#answers);
+    await Promise.resolve(this.#face.close()).catch(report);
+    this.state = 'stopped';
   }
 
-  membersChanged(): void {
-    this.rebalance.membersChanged();
-  }
-
-  disconnected(address: string, error: RocketMQError): void {
-    this.parts.heartbeats.disconnected(address, error);
-  }
-
-  requestFailed(error: RocketMQError): void {
-    this.parts.health.fault('broker request', error);
-  }
-
-  resetOffset(queue: MessageQueue, offset: number): void {
-    this.rebalance.owned.get(queueKey(queue))?.reset(offset);
-  }
-
-  offsetsOf(topic: string): Map<MessageQueue, number> {
-    const offsets = new Map<MessageQueue, number>();
-    for (const { queue, processQueue } of this.rebalance.owned.values()) {
-      if (queue.topic === topic && processQueue) offsets.set(queue, processQueue.committable);
+  #tick(): void {
+    const { health } = this.member;
+    try {
+      const at = now();
+      // First, so that a process which was frozen knows it before it commits.
+      this.rebalance.tick(at);
+      this.#face.tick(at);
+      this.#answers.tick(at);
+      this.#checkBrokers();
+      // A queue that lacks a codec keeps its message waiting, until it is left, paused or moved past it.
+      health.clearWhere('codec', () =>
+        [...this.rebalance.owned.values()].every((owned) => !owned.processQueue?.waiting),
+      );
+    } catch (error) {
+      health.fault('tick', toRocketMQError(error));
     }
-    return offsets;
-  }
-
-  runningInfo(): RunningInfoBody {
-    const { config, traits, subscriptions, health } = this.parts;
-    const owned = [...this.rebalance.owned.values()];
-    this.#collectStats(now());
-    // The rates are about listeners, so a lite pull consumer has none, as in Java.
-    const topics = traits.consumeType === 'CONSUME_PASSIVELY' ? subscriptions.topics : [];
-    return {
-      properties: {
-        PROP_CONSUME_TYPE: traits.consumeType,
-        PROP_CONSUMEORDERLY: String(traits.orderly),
-        PROP_CONSUMER_START_TIMESTAMP: String(this.#startedAt),
-        PROP_NAMESERVER_ADDR: config.namesrvAddr.join(';'),
-        PROP_CLIENT_VERSION: 'rocketmq-remoting',
-        consumerGroup: this.consumerGroup,
-        messageModel: config.messageModel,
-        consumeFromWhere: config.consumeFromWhere,
-        allocateMessageQueueStrategy: config.allocateMessageQueueStrategy.name,
-        problems: health.problems.map(({ code }) => code).join(),
-        ...Object.fromEntries(Object.entries(health.counters).map(([name, count]) => [name, String(count)])),
-      },
-      subscriptionSet: subscriptions.toData(),
-      mqTable: new Map(owned.map((queue) => [queue.queue, toQueueInfo(queue)])),
-      statusTable: Object.fromEntries(topics.map((topic) => [topic, this.#stats.statusOf(topic)])),
-    };
-  }
-
-  #processQueues(): ProcessQueue[] {
-    return [...this.rebalance.owned.values()].flatMap(({ processQueue }) => processQueue ?? []);
-  }
-
-  #collectStats(at: number): void {
-    this.#stats.collect(
-      this.#processQueues().map(({ queue, tally }) => [queue.topic, tally]),
-      at,
-    );
   }
 
   /** While starting, the caller of start() is told of a failure instead. */
   #checkBrokers(): void {
-    const { health, heartbeats } = this.parts;
+    const { health, heartbeats } = this.member;
     const names = [...(this.rebalance.started ? this.rebalance.brokerNames() : [])];
     const failing = names.filter((name) => heartbeats.failure(name));
     for (const name of failing) health.raiseForBroker(`broker ${name}`, name, heartbeats.failure(name));
     health.clearWhere('broker ', (name) => !failing.includes(name));
   }
 
-  #tick(): void {
-    const { reader, health } = this.parts;
-    try {
-      const at = now();
-      // First, so that a process which was frozen knows it before it commits.
-      this.rebalance.tick(at);
-      reader.tick(at);
-      this.#checkBrokers();
-      if (this.#stats.isDue(at)) this.#collectStats(at);
-      // A queue that lacks a codec keeps its message waiting, until it is left, paused or moved past it.
-      health.clearWhere('codec', () => this.#processQueues().every(({ waiting }) => waiting === 0));
-    } catch (error) {
-      health.fault('tick', toRocketMQError(error));
-    }
+  #setAside(queue: ProcessQueue, message: MessageExt, cause: unknown, onSafe: () => void): void {
+    const text = `Message ${quote(message.msgId)} at offset ${message.queueOffset} of ${queue.key} cannot be inflated, and goes to the dead-letter topic. ${messageOf(cause)}`;
+    this.member.health.fault(message.topic, new RocketMQError('MESSAGE_UNDECODABLE', text, { cause }));
+    void this.sendBack.deadLetter(queue, message, 'undecodable', onSafe);
   }
 }
 
-function toQueueInfo(owned: OwnedQueue): ProcessQueueInfo {
-  const { committedOffset, consumedOffset, pullOffset, buffered, oldestUnfinished } = owned.status();
+function heartbeatData({ config, traits, subscriptions }: Member): ConsumerData | undefined {
+  if (subscriptions.assigned) return undefined;
   return {
-    commitOffset: committedOffset ?? -1,
-    cachedMsgCount: buffered,
-    cachedMsgMinOffset: consumedOffset ?? 0,
-    cachedMsgMaxOffset: Math.max(consumedOffset ?? 0, (pullOffset ?? 0) - 1),
-    cachedMsgSizeInMiB: Math.floor((owned.processQueue?.account.bytes ?? 0) / 2 ** 20),
-    locked: owned.locked,
-    droped: owned.releasing,
-    lastPullTimestamp: wallClock() - Math.round(now() - owned.answeredAt),
-    lastConsumeTimestamp: wallClock() - (oldestUnfinished?.ageMs ?? 0),
+    groupName: config.consumerGroup,
+    consumeType: traits.consumeType,
+    messageModel: config.messageModel,
+    consumeFromWhere: config.consumeFromWhere,
+    unitMode: false,
+    subscriptionDataSet: subscriptions.toData(),
   };
+}
+
+function storeFor(config: ConsumerConfig, instance: MQClientInstance): ConsumerStore {
+  const local = config.offsetStore ?? (config.messageModel === 'BROADCASTING' ? new LocalFileOffsetStore() : undefined);
+  return local ? new CheckedOffsetStore(local) : new RemoteBrokerOffsetStore(instance, config.consumerGroup);
 }

@@ -1,6 +1,7 @@
 import pLimit, { type Limit } from 'p-limit';
 import { isRefusal } from '../client/errors';
 import type { MQClientInstance } from '../client/mq-client-instance';
+import type { DeadLetterReason } from '../dispatch/feed';
 import { DELAY_LEVELS_MS, MessageFlag, ResponseCode } from '../protocol/codes';
 import { MessageExt } from '../protocol/message-ext';
 import type { MessageQueue } from '../protocol/message-queue';
@@ -9,7 +10,6 @@ import { decodeProperties, encodeProperties, Property } from '../protocol/proper
 import { Requests } from '../protocol/requests';
 import { messageOf, quote, RocketMQError } from '../support/errors';
 import { Backoff } from '../support/time';
-import type { ConsumerEvents } from './events';
 import type { Health } from './health';
 import type { ProcessQueue } from './pull/process-queue';
 import { RetrySettings } from './retry-settings';
@@ -22,8 +22,6 @@ const MAX_INT = 2 ** 31 - 1;
 const IN_FLIGHT_PER_BROKER = 128;
 /** How many brokers one attempt of the fallback tries. */
 const FALLBACK_BROKERS = 3;
-
-export type DeadLetterReason = ConsumerEvents['deadLettered'][0]['reason'];
 
 /** The shortest default delay level that waits at least `delayMs`, or the longest there is. */
 export function delayLevelFor(delayMs: number): number {

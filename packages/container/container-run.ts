@@ -1,10 +1,10 @@
 import { quote, RocketMQError, toRocketMQError } from '../support/errors';
 import { Backoff, now, sleep, unlessAborted } from '../support/time';
+import type { Delivery } from './delivery';
+import { DeliveryDispatcher } from './delivery-dispatcher';
 import { FatalListenerStartupError } from './errors';
-import { Feed } from './inbox';
 import type { ContainerConfig } from './options';
 import type { SourceSession } from './source';
-import { WorkerPool } from './worker-pool';
 
 /** What a run tells its container. */
 export interface RunObserver {
@@ -20,10 +20,10 @@ const MISSING_QUEUE_GRACE_INTERVALS = 3;
 
 /** A container from one `start()` to the next `stop()`: its workers, and the loop that keeps its source connected. */
 export class ContainerRun<T, M> {
-  readonly pool: WorkerPool<T, M>;
+  readonly dispatcher: DeliveryDispatcher<T, M>;
   readonly #config: ContainerConfig<T, M>;
   readonly #observer: RunObserver;
-  readonly #session: SourceSession;
+  readonly #session: SourceSession<M>;
   readonly #stopping = new AbortController();
   readonly #supervising: Promise<void>;
   /** Aborted to have the source connected again: after a fault, a resize, or to end the loop. */
@@ -38,21 +38,26 @@ export class ContainerRun<T, M> {
     const { prefetchCount, batchSize, shutdownTimeoutMs, missingQueuesFatal, logger } = config;
     this.#config = config;
     this.#observer = observer;
-    this.pool = new WorkerPool(config, workers);
+    this.dispatcher = new DeliveryDispatcher(config, workers);
     this.#session = config.source.open({
       prefetchCount,
       batchSize,
-      manual: config.acknowledgeMode === 'MANUAL',
       shutdownTimeoutMs,
       missingQueuesFatal,
       logger,
-      openFeed: () => new Feed(this.pool.inbox),
+      dispatcher: this.dispatcher,
       interrupted: (error) => {
         this.#fault(error);
         this.#recheck.abort();
       },
       noticed: (error) => observer.fault(error),
     });
+    if (this.#session.around) {
+      this.dispatcher.wrapListener((deliveries, next) => {
+        const messages = deliveries.map(({ message }) => message);
+        return this.#session.around?.(messages, deliveries[0] as Delivery<T, M>, next);
+      });
+    }
     this.#supervising = this.#supervise();
   }
 
@@ -61,14 +66,14 @@ export class ContainerRun<T, M> {
   }
 
   resize(workers: number): void {
-    this.pool.resize(workers);
+    this.dispatcher.pool.resize(workers);
     this.#recheck.abort();
   }
 
   async stop(): Promise<void> {
     this.#stopping.abort();
     this.#recheck.abort();
-    const drained = this.pool.drain();
+    const drained = this.dispatcher.drain();
     await Promise.all([drained, this.#session.close(drained), this.#supervising]);
   }
 
@@ -79,7 +84,7 @@ export class ContainerRun<T, M> {
     while (!stopping.aborted) {
       const { signal: recheck } = (this.#recheck = new AbortController());
       try {
-        const missing = await unlessAborted(this.#session.connect(this.pool.size), stopping);
+        const missing = await unlessAborted(this.#session.connect(this.dispatcher.pool.size), stopping);
         if (stopping.aborted) return;
         this.#checkQueues(missing);
         if (!this.#everConnected || (!this.#healthy && missing.length === 0 && this.#session.ready)) {

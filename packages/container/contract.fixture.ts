@@ -192,6 +192,21 @@ export function containerContract(newStage: NewStage, requeueDelayMs: number) {
     await expectEnd(container, ['never']);
   });
 
+  test.concurrent('aroundConsume wraps each try, and cannot hide a failure', async () => {
+    const seen = [];
+    await using container = await run(['a'], {
+      retry: { maxAttempts: 2, backoffMs: 0 },
+      defaultRequeueRejected: false,
+      listener: ({ attempt }) => seen.push(`call ${attempt}`) && fail(),
+      aroundConsume: async ([{ payload }], next) => {
+        seen.push(`before ${payload}`);
+        await next().catch(() => seen.push('caught'));
+      },
+    });
+    await expectEnd(container, ['a']);
+    expect(seen).toEqual(['before a', 'call 1', 'caught', 'before a', 'call 2', 'caught']);
+  });
+
   test.concurrent('a message that always fails neither spins nor holds up the others', async () => {
     const failedAt = [];
     const seen = [];

@@ -1,6 +1,7 @@
+import { ACK, type Feed, type Outcome, REJECT, RELEASE, RETRY } from '../dispatch/feed';
 import { boolean, readOptions, withDefault } from '../support/options';
-import type { Feed } from './inbox';
-import type { Parcel, Settlement } from './source';
+import { now } from '../support/time';
+import type { MessageReader } from './source';
 
 /** A message as a converter sees it. `M` is the broker's own message type. */
 export interface ReceivedMessage<M = unknown> {
@@ -32,21 +33,32 @@ export interface Delivery<T = Buffer, M = unknown> extends ReceivedMessage<M> {
 
 const nackRules = { requeue: withDefault(boolean, true) };
 
+/** What the deliveries of one run share. */
+export interface DeliveryOwner<M> {
+  readonly reader: MessageReader<M>;
+  settled(delivery: TrackedDelivery<unknown, M>, wasLeftOpen: boolean): void;
+}
+
 /** The container's side of a delivery. One is made for every message, so whatever can wait is a getter. */
 export class TrackedDelivery<T, M> implements Delivery<T, M> {
   payload = undefined as T;
   readonly #message: M;
-  readonly #parcel: Parcel<M>;
   readonly #feed: Feed<M>;
+  readonly #owner: DeliveryOwner<M>;
   #retries = 0;
-  #settled = false;
-  #running = true;
+  #state: 'in call' | 'left open' | 'settled' = 'in call';
   #controller: AbortController | undefined;
+  #unblockFeed: (() => void) | undefined;
 
-  constructor(message: M, parcel: Parcel<M>, feed: Feed<M>) {
+  constructor(message: M, feed: Feed<M>, owner: DeliveryOwner<M>) {
     this.#message = message;
-    this.#parcel = parcel;
     this.#feed = feed;
+    this.#owner = owner;
+    feed.gate.enter();
+  }
+
+  get feed(): Feed<M> {
+    return this.#feed;
   }
 
   get message(): M {
@@ -54,89 +66,77 @@ export class TrackedDelivery<T, M> implements Delivery<T, M> {
   }
 
   get body(): Buffer {
-    return this.#feed.inbox.reader.body(this.#message);
+    return this.#owner.reader.body(this.#message);
   }
 
   get headers(): Readonly<Record<string, unknown>> {
-    return this.#feed.inbox.reader.headers(this.#message);
+    return this.#owner.reader.headers(this.#message);
   }
 
   get queue(): string {
-    return this.#feed.inbox.reader.queue(this.#message);
+    return this.#owner.reader.queue(this.#message);
   }
 
   get messageId(): string | undefined {
-    return this.#feed.inbox.reader.messageId(this.#message);
+    return this.#owner.reader.messageId(this.#message);
   }
 
   get attempt(): number {
-    return 1 + this.#feed.inbox.reader.earlierDeliveries(this.#message) + this.#retries;
+    return 1 + this.#owner.reader.earlierDeliveries(this.#message) + this.#retries;
   }
 
   /** Each delivery has its own, so that abort listeners which a user never removes go away with it. */
   get signal(): AbortSignal {
-    if (this.#controller === undefined) {
-      this.#controller = new AbortController();
-      if (this.#running || !this.#settled) {
-        this.#feed.inbox.watched.add(this);
-        this.abortIfLost();
-      }
-    }
-    return this.#controller.signal;
+    return (this.#controller ??= new AbortController()).signal;
   }
 
   // Getters, so that `({ payload, ack }) => …` works without binding two functions for every message.
   get ack(): () => void {
-    return () => this.settle('ack');
+    return () => this.settle(ACK);
   }
 
   get nack(): Delivery['nack'] {
-    return (options = {}) => this.settle(readOptions('nack', options, nackRules).requeue ? 'requeue' : 'reject');
+    return (options = {}) => this.settle(readOptions('nack', options, nackRules).requeue ? RETRY : REJECT);
   }
 
   get settled(): boolean {
-    return this.#settled;
+    return this.#state === 'settled';
   }
 
-  /** Whether its queue is being left, so that nothing new should be started for it. */
-  get leaving(): boolean {
-    return this.#feed.stopped || this.#feed.inbox.closed;
+  get aborted(): boolean {
+    return this.#controller?.signal.aborted === true;
   }
 
-  /** Whether the broker has taken it back, or `stop()` has given up on it. */
-  get lost(): boolean {
-    return this.#feed.lost;
+  /** Whether a call may begin on it now: it has not been taken back, and its queue's lock holds. */
+  get isTrusted(): boolean {
+    return !this.aborted && now() < this.#feed.gate.leaseUntil;
   }
 
   countRetry(): void {
     this.#retries++;
   }
 
-  settle(settlement: Settlement): void {
-    if (this.#settled) return;
-    this.#settled = true;
-    if (!this.#running) this.#unwatch();
-    // The broker has taken a lost feed's messages back. What the listener says now is about a copy it no longer holds.
-    if (this.#feed.lost) return;
-    this.#parcel.settle(this.#message, settlement);
-    this.#feed.countSettled();
+  settle(outcome: Outcome): void {
+    const state = this.#state;
+    if (state === 'settled') return;
+    this.#state = 'settled';
+    this.#feed.settle(this.#message, outcome);
+    this.#feed.gate.leave();
+    this.#unblockFeed?.();
+    this.#owner.settled(this, state === 'left open');
   }
 
-  /** The container is done with it, though a MANUAL listener may settle it later. */
-  finish(): void {
-    this.#running = false;
-    if (this.#settled) this.#unwatch();
-    this.#parcel.finished?.();
+  /** Call it when its call has ended. True if it is still unsettled, and an orderly feed then waits for it. */
+  leaveOpen(): boolean {
+    if (this.settled) return false;
+    this.#state = 'left open';
+    if (this.#feed.orderly) void this.#feed.gate.hold(() => new Promise((resolve) => (this.#unblockFeed = resolve)));
+    return true;
   }
 
-  /** Work on a message that is already settled still counts when its feed is lost, so only `stop()` aborts that. */
-  abortIfLost(): void {
-    if (!this.#feed.inbox.abandoned && (this.#settled || !this.#feed.lost)) return;
-    this.#unwatch();
-    this.#controller?.abort();
-  }
-
-  #unwatch(): void {
-    if (this.#controller !== undefined) this.#feed.inbox.watched.delete(this);
+  /** Gives it back unless it is settled, so that what the listener says later does not count. */
+  abort(): void {
+    this.settle(RELEASE);
+    (this.#controller ??= new AbortController()).abort();
   }
 }

@@ -1,6 +1,6 @@
+import { ACK, type Outcome, REJECT, RETRY } from '../dispatch/feed';
 import { messageOf, quote, RocketMQError } from '../support/errors';
 import type { Delivery } from './delivery';
-import type { Settlement } from './source';
 
 /** What `errorHandler` receives. `cause` is what the listener threw, or a `MessageConversionError`. */
 export class ListenerExecutionFailedError<T = unknown, M = unknown> extends RocketMQError {
@@ -72,14 +72,14 @@ export class ImmediateAcknowledgeError extends RocketMQError {
 }
 
 /** What a thrown value asks for. An acknowledgement anywhere among its causes wins; then the outermost request. */
-export function settlementAskedBy(thrown: unknown): Settlement | undefined {
-  let asked: Settlement | undefined;
+export function outcomeAskedBy(thrown: unknown): Outcome | undefined {
+  let asked: Outcome | undefined;
   const seen = new Set<unknown>();
   for (let link = thrown; typeof link === 'object' && link !== null && !seen.has(link); link = (link as Error).cause) {
     seen.add(link);
-    if (link instanceof ImmediateAcknowledgeError) return 'ack';
-    if (link instanceof RejectAndDontRequeueError) asked ??= 'reject';
-    if (link instanceof ImmediateRequeueError) asked ??= 'requeue';
+    if (link instanceof ImmediateAcknowledgeError) return ACK;
+    if (link instanceof RejectAndDontRequeueError) asked ??= REJECT;
+    if (link instanceof ImmediateRequeueError) asked ??= RETRY;
   }
   return asked;
 }

@@ -69,6 +69,8 @@ export interface ContainerOptions<T = Buffer, M = unknown> {
   readonly retry?: RetryOptions;
   /** Awaited for each failure, before the message is settled. It may settle it or throw to decide. Default: a warning. */
   readonly errorHandler?: (error: ListenerExecutionFailedError<NoInfer<T>, NoInfer<M>>) => unknown;
+  /** Wraps each listener call, for tracing or a request context. It must call `next` once. */
+  readonly aroundConsume?: (deliveries: Delivery<NoInfer<T>, NoInfer<M>>[], next: () => Promise<unknown>) => unknown;
   /** Whether it is fatal that none of the source's queues or topics exists. Default true. */
   readonly missingQueuesFatal?: boolean;
   /** The longest wait between tries to reach the broker. Default 5,000. */
@@ -127,6 +129,7 @@ const rules = {
   defaultRequeueRejected: withDefault(boolean, true),
   retry,
   errorHandler: optional(callback()),
+  aroundConsume: optional(callback()),
   missingQueuesFatal: withDefault(boolean, true),
   recoveryIntervalMs: withDefault(duration(10), 5000),
   shutdownTimeoutMs: withDefault(duration(), 5000),
@@ -142,7 +145,7 @@ const advice = {
   messageConverter: 'Write converter.',
   consumerBatchEnabled: 'Give batchListener and batchSize.',
   batchReceiveTimeout: 'Write receiveTimeoutMs.',
-  adviceChain: 'For retries, write retry. Otherwise wrap the listener.',
+  adviceChain: 'For retries, write retry. Otherwise write aroundConsume.',
   autoStartup: 'Call start() when you want it to run.',
   connectionFactory: 'Give source: amqpSource({ url, queues }).',
   queues: 'Give it to amqpSource.',
@@ -151,7 +154,7 @@ const advice = {
   topics: 'Give it to rocketMQSource.',
 };
 
-type Typed = 'source' | 'converter' | 'listener' | 'batchListener' | 'errorHandler';
+type Typed = 'source' | 'converter' | 'listener' | 'batchListener' | 'errorHandler' | 'aroundConsume';
 
 /** A container's options, checked and with defaults filled in. */
 export type ContainerConfig<T, M> = Omit<Resolved<typeof rules>, Typed> &

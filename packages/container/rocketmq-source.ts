@@ -1,5 +1,8 @@
+import { EventEmitter } from 'node:events';
 import { TopicNotFoundError } from '../client/errors';
-import { DefaultMQPushConsumer } from '../consumer/push/default-mq-push-consumer';
+import type { ConsumerEvents } from '../consumer/events';
+import { DefaultMQPushConsumerImpl } from '../consumer/push/default-mq-push-consumer-impl';
+import { callTraced } from '../consumer/push/hooked-listener';
 import {
   checkPushOptions,
   pushAdvice,
@@ -7,13 +10,14 @@ import {
   type PushConsumerOptions,
   pushRules,
 } from '../consumer/push/push-options';
+import type { Dispatcher } from '../dispatch/feed';
+import { ListFeed } from '../dispatch/list-feed';
 import type { MessageExt } from '../protocol/message-ext';
 import { topicRule } from '../protocol/names';
 import { type MessageSelector, type SelectorInput, toSelector } from '../protocol/selector';
 import { InvalidArgumentError, isRetriable, messageOf } from '../support/errors';
 import { oneOrMore, readOptions, type Rule } from '../support/options';
 import { FatalListenerStartupError } from './errors';
-import { QueueFeed } from './rocketmq-feed';
 import type { MessageReader, MessageSource, SourceHost, SourceSession } from './source';
 
 /** The push consumer's options that the container sets, and what to write instead. */
@@ -22,7 +26,7 @@ const containerOwned = {
   consumeMessageBatchMaxSize: 'Give the container batchSize and batchListener.',
   consumeTimeoutMs: 'A container waits for its listener, so put the timeout there.',
   drainTimeoutMs: 'Give the container shutdownTimeoutMs.',
-  aroundConsume: "Wrap the container's listener.",
+  aroundConsume: 'Give it to the container.',
   logger: 'Give it to the container.',
 };
 
@@ -54,44 +58,66 @@ const reader: MessageReader<MessageExt> = {
   earlierDeliveries: (message) => message.reconsumeTimes,
 };
 
-/** Enough messages in one call of the push consumer that its promise costs each of them little. */
-const MESSAGES_PER_CALL = 16;
-/** Calls beyond what the workers can fill, which prefetch. With many more, waiting messages outlive the processor's cache. */
-const SPARE_CALLS = 16;
-/** The longest that a timer can wait. A call's time is mostly spent behind other messages, so it must not run out. */
-const NO_TIMEOUT_MS = 2 ** 31 - 1;
+/** A push consumer whose queues feed the container's workers. */
+class FeedingConsumer extends DefaultMQPushConsumerImpl {
+  readonly #dispatcher: Dispatcher<MessageExt>;
+  #directCalls = 0;
+
+  constructor(options: PushConsumerOptions, host: SourceHost<MessageExt>) {
+    super(
+      new EventEmitter<ConsumerEvents>().on('fault', (error) => host.noticed(error)),
+      options,
+    );
+    this.#dispatcher = host.dispatcher;
+    // This listener gets only a message that an operator has had the broker send.
+    this.setListener(([message]) => this.#consumeAlone(message));
+  }
+
+  protected override createDispatcher(): Dispatcher<MessageExt> {
+    return this.#dispatcher;
+  }
+
+  #consumeAlone(message: MessageExt): Promise<unknown> {
+    return new Promise((resolve) => {
+      const feed = new ListFeed(`direct ${this.#directCalls++}`, this.#dispatcher, (_, { kind }) => {
+        resolve(kind === 'ack' ? undefined : 'RECONSUME_LATER');
+        feed.abort();
+      });
+      feed.push(message);
+    });
+  }
+}
 
 /** One push consumer, which recovers by itself once it has started. */
-class RocketMQSession implements SourceSession {
+class RocketMQSession implements SourceSession<MessageExt> {
+  readonly around?: NonNullable<SourceSession<MessageExt>['around']>;
   readonly #options: Omit<RocketMQSourceOptions, 'topics'>;
   readonly #topics: Topics;
   readonly #host: SourceHost<MessageExt>;
-  /** By the `stopping` signal, which is what stands for one ownership of one queue. */
-  readonly #feeds = new WeakMap<AbortSignal, QueueFeed>();
-  #consumer: DefaultMQPushConsumer | undefined;
-  #started = false;
+  #consumer: FeedingConsumer | undefined;
 
   constructor(options: Omit<RocketMQSourceOptions, 'topics'>, topics: Topics, host: SourceHost<MessageExt>) {
     this.#options = options;
     this.#topics = topics;
     this.#host = host;
+    if (!options.enableTrace) return;
+    this.around = (messages, context, next) => {
+      const trace = this.#consumer?.trace;
+      return trace ? callTraced(trace, messages, context, next) : next();
+    };
   }
 
   get ready(): boolean {
     return this.#consumer?.status().ready ?? false;
   }
 
-  async connect(workers: number): Promise<string[]> {
-    if (this.#started) {
-      this.#consumer?.setConsumeConcurrency(this.#callsFor(workers));
-      return [];
-    }
+  async connect(): Promise<string[]> {
+    if (this.#consumer?.state === 'RUNNING') return [];
     try {
-      const consumer = (this.#consumer = this.#createConsumer(workers));
+      const consumer = (this.#consumer = this.#createConsumer());
       // Asked before joining, as a member with a misspelt topic would change what the broker sends its whole group.
       if (this.#host.missingQueuesFatal && !(await this.#anyTopicExists(consumer))) return [...this.#topics.keys()];
       await consumer.start();
-      this.#started = true;
       // The consumer reports missing topics itself, and waits for them.
       return [];
     } catch (cause) {
@@ -105,44 +131,22 @@ class RocketMQSession implements SourceSession {
     await this.#consumer?.shutdown();
   }
 
-  #createConsumer(workers: number): DefaultMQPushConsumer {
+  #createConsumer(): FeedingConsumer {
     const { batchSize, shutdownTimeoutMs, logger } = this.#host;
     const { consumeOrderly } = this.#options;
     if (consumeOrderly && batchSize > 1) {
       throw new InvalidArgumentError('consumeOrderly opens one delivery of a queue at a time, so it fills no batch.');
     }
-    const consumer = new DefaultMQPushConsumer({
-      ...this.#options,
-      consumeConcurrency: this.#callsFor(workers),
-      consumeMessageBatchMaxSize: consumeOrderly ? 1 : MESSAGES_PER_CALL,
-      consumeTimeoutMs: NO_TIMEOUT_MS,
-      drainTimeoutMs: shutdownTimeoutMs,
-      logger,
-    });
+    const owned = { consumeMessageBatchMaxSize: batchSize, drainTimeoutMs: shutdownTimeoutMs, logger };
+    const consumer = new FeedingConsumer({ ...this.#options, ...owned }, this.#host);
     for (const [topic, selector] of this.#topics) consumer.subscribe(topic, selector);
-    consumer.registerMessageListener((messages, context) => this.#feedOf(context.stopping).accept(messages, context));
-    return consumer.on('fault', (error) => this.#host.noticed(error));
+    return consumer;
   }
 
-  /** On a quiet topic each call brings one message, and there must be enough of them to fill every worker. */
-  #callsFor(workers: number): number {
-    const { batchSize, prefetchCount, manual } = this.#host;
-    return Math.min(workers * (manual ? prefetchCount : batchSize) + SPARE_CALLS, 1_000_000);
-  }
-
-  #feedOf(stopping: AbortSignal): QueueFeed {
-    let feed = this.#feeds.get(stopping);
-    if (!feed) {
-      feed = new QueueFeed(this.#host.openFeed(), stopping, this.#options.consumeOrderly === true);
-      this.#feeds.set(stopping, feed);
-    }
-    return feed;
-  }
-
-  async #anyTopicExists(consumer: DefaultMQPushConsumer): Promise<boolean> {
+  async #anyTopicExists(consumer: FeedingConsumer): Promise<boolean> {
     for (const topic of this.#topics.keys()) {
       try {
-        await consumer.fetchSubscribeMessageQueues(topic);
+        await consumer.fetchQueues(topic);
         return true;
       } catch (error) {
         if (!(error instanceof TopicNotFoundError)) throw error;
@@ -158,6 +162,11 @@ export function rocketMQSource(options: RocketMQSourceOptions): MessageSource<Me
   const config = readOptions('rocketMQSource', options, rules, advice);
   checkPushOptions(options, config as unknown as PushConfig);
   const { topics: _, ...consumerOptions } = options;
-  const { topics } = config;
-  return { queues: [...topics.keys()], reader, open: (host) => new RocketMQSession(consumerOptions, topics, host) };
+  const { topics, pullThresholdForQueue } = config as typeof config & PushConfig;
+  const open = (host: SourceHost<MessageExt>): RocketMQSession => {
+    // One queue alone must be able to fill a batch.
+    const buffer = { pullThresholdForQueue: Math.max(pullThresholdForQueue, host.batchSize) };
+    return new RocketMQSession({ ...consumerOptions, ...buffer }, topics, host);
+  };
+  return { queues: [...topics.keys()], reader, open };
 }

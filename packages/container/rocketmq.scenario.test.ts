@@ -123,6 +123,56 @@ describe('rocketMQSource', () => {
     await expectOnly(['a', 'b', 'a', 'b']);
   });
 
+  test.concurrent('stop during a retry backoff uses up no attempt, so nothing becomes a dead letter', async () => {
+    const stage = await stageOn(cluster);
+    const attempts = [];
+    await using container = await startContainer({
+      source: rocketMQSource({ ...stage.sourceOptions, maxReconsumeTimes: 0 }),
+      retry: { maxAttempts: 5, backoffMs: 600_000 },
+      listener: ({ attempt }) => attempts.push(attempt) === 1 && Promise.reject(new Error('boom')),
+    });
+    await stage.publish(['a']);
+    await eventually(() => expect(attempts).toEqual([1]));
+    await container.stop();
+    expect(await stage.deadLetters()).toEqual([]);
+    await container.start();
+    await eventually(() => expect(attempts).toEqual([1, 1]));
+  });
+
+  test.concurrent.each(['a free worker', 'a try in place', 'its converter'])(
+    'consumeOrderly starts no call without the lock on a message that waited for %s',
+    async (waitsFor) => {
+      const stage = await stageOn(cluster, { partitions: 2 });
+      await using relay = await cluster.faults();
+      const [hold, began] = [gate(), gate()];
+      const seen = [];
+      const options = { namesrvAddr: relay.namesrvAddr, consumeOrderly: true, orderlyLeaseMs: 2000 };
+      const waitOnce = (step) => step === waitsFor && seen.length < 2 && (began.open(), hold);
+      await stage.publish(['a', 'b']);
+      await using _ = await startContainer({
+        source: rocketMQSource({ ...stage.sourceOptions, ...options }),
+        retry: { maxAttempts: 2, backoffMs: 0 },
+        converter: (body) => (waitsFor === 'its converter' ? Promise.resolve(waitOnce(waitsFor)) : body),
+        listener: async () => {
+          if (seen.push('call') > 1) return;
+          await waitOnce('a free worker');
+          if (waitsFor === 'a try in place') await waitOnce(waitsFor).then(() => Promise.reject(new Error('boom')));
+        },
+      });
+      await began;
+      const locks = relay.intercept(RequestCode.LOCK_BATCH_MQ, () => answered);
+      const answered = gate();
+      await sleep(2000);
+      const before = seen.length;
+      hold.open();
+      await sleep(300);
+      expect(seen).toHaveLength(before);
+      locks.remove();
+      answered.open();
+      await eventually(async () => expect(await stage.backlog()).toBe(0));
+    },
+  );
+
   test.concurrent('options that the container owns or cannot honour are refused', async () => {
     const { sourceOptions } = await stageOn(cluster);
     expect(() => rocketMQSource({ ...sourceOptions, consumeConcurrency: 4 })).toThrow(/concurrentConsumers/);

@@ -1,7 +1,10 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import pino from 'pino';
 import { FatalListenerStartupError, ImmediateRequeueError, jsonConverter, SimpleMessageListenerContainer } from '.';
+import { ListFeed } from '../dispatch/list-feed';
 import { createContainer, eventually, gate, numbers, startContainer } from './container.fixture';
+
+const WORDS = { ack: 'ack', retry: 'requeue', undecodable: 'unconvertible' };
 
 /** A source that the test drives by hand, for what no broker can be made to do on cue. */
 function handSource(connect = async () => []) {
@@ -18,8 +21,12 @@ function handSource(connect = async () => []) {
     },
     open(host) {
       source.sessions++;
-      source.send = (messages) =>
-        host.openFeed().push({ messages, settle: (text, settlement) => source.settled.push(`${settlement} ${text}`) });
+      source.send = (messages) => {
+        const feed = new ListFeed(String(messages), host.dispatcher, (text, { kind, reason }) => {
+          if (kind !== 'release') source.settled.push(`${WORDS[reason ?? kind]} ${text}`);
+        });
+        for (const message of messages) feed.push(message);
+      };
       return { ready: true, connect, close: (drained) => drained };
     },
   };

@@ -1,6 +1,8 @@
 import { EventEmitter } from 'node:events';
+import { availableIn } from '../dispatch/feed';
 import { describeThrown, RocketMQError } from '../support/errors';
 import { abortSignal, optional, readOptions } from '../support/options';
+import { now } from '../support/time';
 import { ContainerRun } from './container-run';
 import { FatalListenerStartupError } from './errors';
 import { type ContainerConfig, type ContainerOptions, readContainerOptions, workerCount } from './options';
@@ -123,9 +125,9 @@ export class SimpleMessageListenerContainer<T = Buffer, M = unknown>
       state,
       ready: state === 'RUNNING' && run?.ready === true,
       concurrentConsumers: this.#workers,
-      busyConsumers: run?.pool.busy ?? 0,
-      prefetched: run?.pool.inbox.waiting ?? 0,
-      unsettled: run?.pool.inbox.unsettled ?? 0,
+      busyConsumers: run?.dispatcher.busy ?? 0,
+      prefetched: availableIn(run?.dispatcher.pool.feeds ?? [], now()),
+      unsettled: run?.dispatcher.unsettled ?? 0,
     };
   }
 

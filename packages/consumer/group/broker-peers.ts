@@ -4,7 +4,7 @@ import { nameOfSeat } from '../../protocol/member-lock-ids';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { retryTopicOf } from '../../protocol/names';
 import { now, sleep } from '../../support/time';
-import type { ConsumerParts } from '../consumer-parts';
+import type { Member } from './member';
 import { AbandonedLocks } from './abandoned-locks';
 import { MemberLocks } from './member-locks';
 import { PeerArrival } from './peer-arrival';
@@ -17,8 +17,6 @@ import { ANSWER_MS, HOLDERS_FIRST_MS, lockTimes, PROXY_SETTLE_MS } from './timin
 /** Most handovers are over within this, and need no search for dead members. */
 const USUAL_HANDOVER_MS = 200;
 const LEAVE_POLL_MS = 20;
-
-type Parts = Pick<ConsumerParts, 'instance' | 'heartbeats' | 'config' | 'traits' | 'health' | 'closing'>;
 
 export interface BrokerPeersOptions {
   readonly brokerName: string;
@@ -33,7 +31,7 @@ export interface BrokerPeersOptions {
 /** How this member shares one broker with its peers: its presence, its queue locks, and which peers are gone. */
 export class BrokerPeers {
   readonly queueLocks: QueueLocks;
-  readonly #parts: Parts;
+  readonly #member: Member;
   readonly #brokerName: string;
   readonly #presence: Presence;
   readonly #arrival: PeerArrival;
@@ -44,13 +42,13 @@ export class BrokerPeers {
   /** Undefined until the members are known. */
   #ring: readonly string[] | undefined;
 
-  constructor(parts: Parts, { brokerName, allQueues, isSuspect, onAbsentChange }: BrokerPeersOptions) {
-    const { instance, heartbeats, config, traits, health } = parts;
+  constructor(member: Member, { brokerName, allQueues, isSuspect, onAbsentChange }: BrokerPeersOptions) {
+    const { instance, heartbeats, config, traits, health } = member;
     const { clientId, groups } = instance;
     const { renewMs, releaseAfterMs } = lockTimes(traits.orderly, traits.orderlyLeaseMs);
     const locks = new MemberLocks(groups, brokerName, config.consumerGroup);
     const sessions = (): Session[] => heartbeats.sessions(brokerName);
-    this.#parts = parts;
+    this.#member = member;
     this.#brokerName = brokerName;
     this.#presence = new Presence({
       brokerName,
@@ -74,7 +72,7 @@ export class BrokerPeers {
       sessions,
       ring: () => this.#ring ?? [],
       isCurrent: (term) => this.#presence.term(now()) === term,
-      closing: parts.closing,
+      closing: member.closing,
       onSettled: () => void this.queueLocks.sync(),
     });
     this.#peerQueues = new PeerQueues(instance.queues, config.consumerGroup);
@@ -142,7 +140,7 @@ export class BrokerPeers {
     this.#watch.tick(at, term);
     this.#peerQueues.tick(at);
     // An orderly lock must never be released while its holder trusts it, so the member list has to be complete.
-    const { traits, instance } = this.#parts;
+    const { traits, instance } = this.#member;
     const { address, since } = term.session;
     if (traits.orderly && instance.transport.isProxy(address) && at < since + PROXY_SETTLE_MS) return;
     this.#abandoned?.tick(at, term, () => this.queueLocks.refusedSince(now() - USUAL_HANDOVER_MS));
@@ -150,7 +148,7 @@ export class BrokerPeers {
 
   /** Waits for the releases to reach the broker, through a lost request or a reconnect, and then ends the presence. */
   async leave(): Promise<void> {
-    const { heartbeats, config } = this.#parts;
+    const { heartbeats, config } = this.#member;
     const [startedAt, timeoutMs] = [now(), config.requestTimeoutMs];
     const maxWaitMs = (): number => (heartbeats.session(this.#brokerName) ? 2 * timeoutMs : HOLDERS_FIRST_MS);
     if (heartbeats.session(this.#brokerName)) await this.queueLocks.sync();
@@ -164,7 +162,7 @@ export class BrokerPeers {
    * A lease is part of the holder's name, so a member never releases the lock of one that has another lease or none.
    */
   #owner(name: string): LockOwner {
-    const { config, traits } = this.#parts;
+    const { config, traits } = this.#member;
     return {
       consumerGroup: traits.orderly ? config.consumerGroup : retryTopicOf(config.consumerGroup),
       clientId: traits.orderlyLeaseMs === undefined ? name : `${name}#lease-${traits.orderlyLeaseMs}`,

@@ -4,7 +4,7 @@ import { isRetryTopic } from '../../protocol/names';
 import { splitTags } from '../../protocol/selector';
 import { quote, RocketMQError } from '../../support/errors';
 import { now } from '../../support/time';
-import type { ConsumerParts } from '../consumer-parts';
+import type { Member } from './member';
 
 /** Lets every member's heartbeat arrive before the group's subscriptions are looked at. */
 const AFTER_CHANGE_MS = 1000;
@@ -17,14 +17,14 @@ const SOURCE = 'subscriptions';
 
 /** Reports members of the group that subscribe differently, which loses messages in any client. */
 export class ConflictWatch {
-  readonly #parts: ConsumerParts;
+  readonly #member: Member;
   #dueAt = now() + AFTER_CHANGE_MS;
   #seenAt = -Infinity;
   /** The version of the broker's subscriptions, and since when it has been seen. */
   #shown = { version: 0, since: 0 };
 
-  constructor(parts: ConsumerParts) {
-    this.#parts = parts;
+  constructor(member: Member) {
+    this.#member = member;
   }
 
   /** A newcomer's subscriptions are the newest, so the broker shows them. */
@@ -44,10 +44,10 @@ export class ConflictWatch {
     this.#dueAt = at + INTERVAL_MS;
     const [brokerName] = brokerNames();
     if (alone || brokerName === undefined) {
-      this.#parts.health.clear(SOURCE);
+      this.#member.health.clear(SOURCE);
       return;
     }
-    this.#parts.instance.groups.connections(brokerName, this.#parts.config.consumerGroup).then(
+    this.#member.instance.groups.connections(brokerName, this.#member.config.consumerGroup).then(
       (group) => group && this.#compare(group),
       // The proxy does not serve this request, and an ACL may deny it.
       () => undefined,
@@ -55,7 +55,7 @@ export class ConflictWatch {
   }
 
   #compare(group: ConnectionsBody): void {
-    const { health, config, subscriptions, closing } = this.#parts;
+    const { health, config, subscriptions, closing } = this.#member;
     const [ours, theirs] = [describe(subscriptions.toData()), describe(Object.values(group.subscriptionTable))];
     // A broker that is creating the group again lists its first member a moment before that member's subscriptions.
     if (closing.aborted || Object.keys(group.subscriptionTable).length === 0) return;
@@ -83,8 +83,8 @@ export class ConflictWatch {
   }
 
   #resendOurs(): void {
-    this.#parts.subscriptions.renew();
-    void this.#parts.heartbeats.send();
+    this.#member.subscriptions.renew();
+    void this.#member.heartbeats.send();
   }
 }
 

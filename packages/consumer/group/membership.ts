@@ -3,10 +3,8 @@ import type { Session } from '../../client/heartbeats';
 import { compareText } from '../../protocol/message-queue';
 import { quote, RocketMQError } from '../../support/errors';
 import { now } from '../../support/time';
-import type { ConsumerParts } from '../consumer-parts';
+import type { Member } from './member';
 import { SETTLE_MS } from './timings';
-
-type Parts = Pick<ConsumerParts, 'instance' | 'heartbeats' | 'config'>;
 
 /** The peers that keep a presence lock, in the order of the sorted `clientIds`, beginning after `clientId`. */
 export function ringOf(clientId: string, clientIds: readonly string[]): string[] {
@@ -18,15 +16,15 @@ export function ringOf(clientId: string, clientIds: readonly string[]): string[]
 export class Membership {
   /** The members that the last round found, sorted. */
   known: readonly string[] = [];
-  readonly #parts: Parts;
+  readonly #member: Member;
   /** By broker: the session whose member list was last trusted. */
   readonly #trusted = new Map<string, Session>();
   /** This round's answers, by broker. */
   readonly #answers = new Map<string, Promise<string[]>>();
   #seenThisRound = new Set<string>();
 
-  constructor(parts: Parts) {
-    this.#parts = parts;
+  constructor(member: Member) {
+    this.#member = member;
   }
 
   get alone(): boolean {
@@ -34,7 +32,7 @@ export class Membership {
   }
 
   get ring(): string[] {
-    return ringOf(this.#parts.instance.clientId, this.known);
+    return ringOf(this.#member.instance.clientId, this.known);
   }
 
   /** Whether one of these brokers has a member list that can be trusted, and that no round has read yet. */
@@ -67,7 +65,7 @@ export class Membership {
       for (const id of list) inList.set(id, (inList.get(id) ?? 0) + 1);
       for (const [id, count] of inList) counts.set(id, Math.max(count, counts.get(id) ?? 0));
     }
-    if (!counts.has(this.#parts.instance.clientId)) throw this.#notListedError();
+    if (!counts.has(this.#member.instance.clientId)) throw this.#notListedError();
     for (const id of counts.keys()) this.#seenThisRound.add(id);
     return [...counts].flatMap(([id, count]) => Array<string>(count).fill(id)).sort(compareText);
   }
@@ -83,13 +81,13 @@ export class Membership {
   /** The master's session, or else a slave's. After a reconnect, the other members get time to find the broker too. */
   #trustedSession(brokerName: string): Session | undefined {
     const trusted = this.#trusted.get(brokerName);
-    return this.#parts.heartbeats
+    return this.#member.heartbeats
       .sessions(brokerName)
       .find((session) => !trusted || session === trusted || now() - session.since >= SETTLE_MS);
   }
 
   #ask(brokerName: string): Promise<string[]> | undefined {
-    const { instance, config } = this.#parts;
+    const { instance, config } = this.#member;
     const session = this.#trustedSession(brokerName);
     if (!session) return undefined;
     const answer =
@@ -99,7 +97,7 @@ export class Membership {
   }
 
   #notListedError(): RocketMQError {
-    const message = `The brokers do not list this member in ${quote(this.#parts.config.consumerGroup)}. If they do not create groups by themselves, create it.`;
+    const message = `The brokers do not list this member in ${quote(this.#member.config.consumerGroup)}. If they do not create groups by themselves, create it.`;
     return new RocketMQError('NOT_A_MEMBER', message, { retriable: true });
   }
 }

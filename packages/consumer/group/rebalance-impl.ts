@@ -5,13 +5,14 @@ import { retryTopicOf } from '../../protocol/names';
 import type { MessageSelector } from '../../protocol/selector';
 import { quote, RocketMQError } from '../../support/errors';
 import { now, within } from '../../support/time';
-import type { ConsumerParts } from '../consumer-parts';
+import type { Member } from './member';
 import { asOutage } from '../health';
-import { RemoteBrokerOffsetStore } from '../offsets/remote-broker-offset-store';
+import type { ConsumerStore } from '../offsets/offset-store';
+import { StartOffsets } from '../offsets/start-offsets';
 import { BrokerPeers } from './broker-peers';
 import { ConflictWatch } from './conflict-watch';
 import { Membership, ringOf } from './membership';
-import { OwnedQueue } from '../pull/owned-queue';
+import type { OwnedQueue, OwnedQueueOptions } from '../pull/owned-queue';
 import { RouteWatch } from './route-watch';
 import { SelectorCheck } from './selector-check';
 import { type Share, shareOf } from './share';
@@ -26,7 +27,10 @@ const LAST_ROUTE_MS = 500;
 export class RebalanceImpl {
   /** By queue key. A queue that is being released stays until that is done. */
   readonly owned = new Map<string, OwnedQueue>();
-  readonly #parts: ConsumerParts;
+  readonly #member: Member;
+  readonly #store: ConsumerStore;
+  readonly #own: (options: OwnedQueueOptions) => OwnedQueue;
+  readonly #startOffsets: StartOffsets;
   readonly #routes: RouteWatch;
   readonly #membership: Membership;
   readonly #conflicts: ConflictWatch;
@@ -45,13 +49,17 @@ export class RebalanceImpl {
   #queuesTickedAt = 0;
   #refreshing = 0;
 
-  constructor(parts: ConsumerParts) {
-    this.#parts = parts;
-    this.#routes = new RouteWatch(parts);
-    this.#membership = new Membership(parts);
-    this.#conflicts = new ConflictWatch(parts);
-    this.#selectors = new SelectorCheck(parts);
-    parts.heartbeats.onChange = () => this.#followChange();
+  /** @param own begins an ownership */
+  constructor(member: Member, store: ConsumerStore, own: (options: OwnedQueueOptions) => OwnedQueue) {
+    this.#member = member;
+    this.#store = store;
+    this.#own = own;
+    this.#startOffsets = new StartOffsets(member, store);
+    this.#routes = new RouteWatch(member);
+    this.#membership = new Membership(member);
+    this.#conflicts = new ConflictWatch(member);
+    this.#selectors = new SelectorCheck(member);
+    member.heartbeats.onChange = () => this.#followChange();
   }
 
   get started(): boolean {
@@ -65,7 +73,7 @@ export class RebalanceImpl {
 
   /** Fetches routes, checks selectors, heartbeats and rebalances for the first time. It may be called again if it rejects. */
   async start(): Promise<void> {
-    const { heartbeats, subscriptions } = this.#parts;
+    const { heartbeats, subscriptions } = this.#member;
     await this.#routes.refresh(subscriptions.topics);
     for (const topic of subscriptions.userTopics) await this.#selectors.check(topic, this.#routes.get(topic));
     this.#phase = 'joining';
@@ -95,20 +103,20 @@ export class RebalanceImpl {
 
   /** Tells the brokers, and takes or leaves queues. It never rejects. */
   async subscriptionsChanged(): Promise<void> {
-    if (this.#parts.closing.aborted) return;
+    if (this.#member.closing.aborted) return;
     // At once: the old selector would go on passing over messages that the new one wants.
     for (const owned of this.owned.values()) {
-      if (owned.selector !== this.#parts.subscriptions.selectorOf(owned.queue.topic)) void owned.release();
+      if (owned.selector !== this.#member.subscriptions.selectorOf(owned.queue.topic)) void owned.release();
     }
     this.#conflicts.startOver();
-    await this.#parts.heartbeats.send();
+    await this.#member.heartbeats.send();
     if (this.started) await this.#update();
     else this.#refreshedAt = -Infinity;
   }
 
   async #update(): Promise<void> {
     // The members are asked for without waiting for the name servers, which may be down.
-    const refreshed = this.#refresh(this.#parts.subscriptions.topics);
+    const refreshed = this.#refresh(this.#member.subscriptions.topics);
     await this.#rebalanceQuietly();
     await refreshed;
   }
@@ -117,8 +125,7 @@ export class RebalanceImpl {
   tick(at: number): void {
     this.#followBrokers(at);
     // Commits are spaced further apart the more there are, and stay within a second.
-    const onBroker = this.#parts.store instanceof RemoteBrokerOffsetStore;
-    const commitIntervalMs = onBroker ? Math.min(600, 50 + 2 * this.owned.size) : 400;
+    const commitIntervalMs = this.#store.onBroker ? Math.min(600, 50 + 2 * this.owned.size) : 400;
     if (at - this.#queuesTickedAt >= commitIntervalMs / 3) {
       this.#queuesTickedAt = at;
       for (const owned of this.owned.values()) owned.tick(at, commitIntervalMs);
@@ -134,14 +141,14 @@ export class RebalanceImpl {
       const awaited = this.#routes.awaited(this.#troubledBrokers());
       if (awaited.length > 0) void this.#refresh(awaited);
     }
-    if (!this.#isShared() || this.#parts.closing.aborted) return;
+    if (!this.#isShared() || this.#member.closing.aborted) return;
     if (this.#membership.hasNews(this.#routes.brokerNames)) this.#roundDueAt = 0;
     this.#conflicts.tick(at, this.#membership.alone, () => this.brokerNames());
   }
 
   /** Drains, commits and unlocks every queue. `closing` has fired, so no round takes another. */
   async releaseAll(): Promise<void> {
-    const { subscriptions } = this.#parts;
+    const { subscriptions } = this.#member;
     // A master that has been demoted still takes commits, and they are then lost.
     if (this.#hasSlaves() && this.started) this.#lastRoute = within(LAST_ROUTE_MS, this.#refresh(subscriptions.topics));
     await Promise.all([this.#lastRoute, ...[...this.owned.values()].map((owned) => owned.release())]);
@@ -152,9 +159,9 @@ export class RebalanceImpl {
   #followBrokers(at: number): void {
     if (this.#phase === 'checking') return;
     const names = this.brokerNames();
-    this.#parts.heartbeats.tick(at, names);
+    this.#member.heartbeats.tick(at, names);
     if (this.#isShared()) for (const name of names) this.#peersOn(name);
-    for (const peers of this.#peers.values()) peers.tick(at, this.#parts.closing.aborted);
+    for (const peers of this.#peers.values()) peers.tick(at, this.#member.closing.aborted);
   }
 
   /** A connection or a master may have changed, and a queue must not go on under its old lock until the next tick. */
@@ -165,28 +172,30 @@ export class RebalanceImpl {
 
   #reachBrokers(retry: boolean): Promise<void> {
     this.#followBrokers(now());
-    return this.#parts.heartbeats.reachAll(retry);
+    return this.#member.heartbeats.reachAll(retry);
   }
 
   #hasSlaves(): boolean {
-    return this.#routes.brokerNames.some((name) => this.#parts.instance.routes.addressesOf(name).length > 1);
+    return this.#routes.brokerNames.some((name) => this.#member.instance.routes.addressesOf(name).length > 1);
   }
 
   #troubledBrokers(): Set<string> {
-    const failing = [...this.owned.values()].filter((owned) => owned.failing).map(({ queue }) => queue.brokerName);
-    return new Set([...failing, ...this.#routes.brokerNames.filter((name) => !this.#parts.heartbeats.session(name))]);
+    const failing = [...this.owned.values()]
+      .filter((owned) => owned.faults.failing)
+      .map(({ queue }) => queue.brokerName);
+    return new Set([...failing, ...this.#routes.brokerNames.filter((name) => !this.#member.heartbeats.session(name))]);
   }
 
   /** Whether queues are shared out among the group's members. */
   #isShared(): boolean {
-    return this.#parts.config.messageModel === 'CLUSTERING' && !this.#parts.subscriptions.assigned;
+    return this.#member.config.messageModel === 'CLUSTERING' && !this.#member.subscriptions.assigned;
   }
 
   async #refresh(topics: readonly string[]): Promise<void> {
-    if (topics.length >= this.#parts.subscriptions.topics.length) this.#refreshedAt = now();
+    if (topics.length >= this.#member.subscriptions.topics.length) this.#refreshedAt = now();
     this.#refreshing++;
     const changed = await this.#routes.refresh(topics).catch((error: unknown) => {
-      if (!this.#parts.closing.aborted) this.#routes.reportFailure(error);
+      if (!this.#member.closing.aborted) this.#routes.reportFailure(error);
     });
     this.#refreshing--;
     this.#followChange();
@@ -200,7 +209,7 @@ export class RebalanceImpl {
   }
 
   async #rebalance(): Promise<void> {
-    const { subscriptions, closing } = this.#parts;
+    const { subscriptions, closing } = this.#member;
     if (closing.aborted) return;
     await this.#reachBrokers(false);
     this.#membership.beginRound(this.#routes.brokerNames);
@@ -220,7 +229,7 @@ export class RebalanceImpl {
   }
 
   async #rebalanceTopic(topic: string): Promise<void> {
-    const { health, subscriptions, closing, heartbeats } = this.#parts;
+    const { health, subscriptions, closing, heartbeats } = this.#member;
     try {
       const selector = subscriptions.selectorOf(topic);
       // One route serves the whole decision: a newer one may arrive meanwhile, and then has a round of its own.
@@ -241,10 +250,10 @@ export class RebalanceImpl {
 
   /** Undefined when that cannot be told at present, in which case nothing changes. */
   async #shareOf(topic: string, route: TopicRoute | undefined): Promise<Share | undefined> {
-    const { config, instance, subscriptions, startOffsets } = this.#parts;
+    const { config, instance, subscriptions } = this.#member;
     if (!this.#routes.has(topic)) return undefined;
     await this.#selectors.check(topic, route);
-    await startOffsets.settle(topic, route, !subscriptions.assigned);
+    await this.#startOffsets.settle(topic, route, !subscriptions.assigned);
     if (subscriptions.assigned) return only(subscriptions.assigned.filter((queue) => queue.topic === topic));
     if (!route || !this.#isShared()) return only(route?.readQueues ?? []);
     const clientIds = await this.#membership.members(route.brokerNames);
@@ -260,9 +269,9 @@ export class RebalanceImpl {
     for (const owned of this.owned.values()) {
       if (owned.queue.topic !== topic || owned.releasing) continue;
       // A restarting broker leaves the route. Letting go then would lose the last commit, and so repeat messages.
-      const stranded =
-        !routed.includes(owned.queue.brokerName) && !owned.hopeless && !this.#parts.subscriptions.assigned;
-      if (stranded) wanted.set(owned.key, owned.queue);
+      const isBrokerAway =
+        !routed.includes(owned.queue.brokerName) && !owned.faults.brokerIsGone && !this.#member.subscriptions.assigned;
+      if (isBrokerAway) wanted.set(owned.key, owned.queue);
       else if (!wanted.has(owned.key)) void owned.release();
     }
     for (const [key, queue] of wanted) if (selector && !this.owned.has(key)) this.#take(key, queue, selector);
@@ -278,15 +287,13 @@ export class RebalanceImpl {
       // It may have become ours again while it was being released.
       this.#roundDueAt = 0;
     };
-    const [isAlone, routeChecked] = [
-      (): boolean => this.#membership.alone,
-      (): Promise<unknown> | undefined => this.#lastRoute,
-    ];
-    this.owned.set(key, new OwnedQueue(this.#parts, { queue, selector, locks, isAlone, routeChecked, onEnded }));
+    const isAlone = (): boolean => this.#membership.alone;
+    const routeChecked = (): Promise<unknown> | undefined => this.#lastRoute;
+    this.owned.set(key, this.#own({ queue, selector, locks, isAlone, routeChecked, onEnded }));
   }
 
   #announce(topic: string, queues: MessageQueue[]): void {
-    const { health, config } = this.#parts;
+    const { health, config } = this.#member;
     const before = this.#shares.get(topic)?.own ?? [];
     const [added, removed] = [without(queues, before), without(before, queues)];
     if (added.length + removed.length === 0 || topic === retryTopicOf(config.consumerGroup)) return;
@@ -295,7 +302,7 @@ export class RebalanceImpl {
   }
 
   #noteIdleness(): void {
-    const { health, subscriptions, config } = this.#parts;
+    const { health, subscriptions, config } = this.#member;
     const topics = subscriptions.userTopics.filter((topic) => this.#routes.get(topic));
     if (topics.length === 0 || topics.some((topic) => this.#shares.get(topic)?.own.length !== 0)) {
       health.clear('share');
@@ -313,9 +320,10 @@ export class RebalanceImpl {
   #peersOn(brokerName: string): BrokerPeers {
     const peers =
       this.#peers.get(brokerName) ??
-      new BrokerPeers(this.#parts, {
+      new BrokerPeers(this.#member, {
         brokerName,
-        allQueues: () => this.#parts.subscriptions.topics.flatMap((topic) => this.#routes.get(topic)?.readQueues ?? []),
+        allQueues: () =>
+          this.#member.subscriptions.topics.flatMap((topic) => this.#routes.get(topic)?.readQueues ?? []),
         isSuspect: (clientId) => [...this.#peers.values()].some((other) => other.suspects(clientId)),
         onAbsentChange: () => void this.#rebalanceQuietly(),
       });

@@ -3,7 +3,7 @@ import { fanOut } from '../../support/fan-out';
 import type { TopicRoute } from '../../client/routes';
 import { queueKey } from '../../protocol/message-queue';
 import { now } from '../../support/time';
-import type { ConsumerParts } from '../consumer-parts';
+import type { Member } from './member';
 import { asOutage } from '../health';
 
 /** How long a broker that has left the route is expected back, in case it is only restarting. */
@@ -11,14 +11,14 @@ export const VANISHED_BROKER_MS = 120_000;
 
 /** The routes of a consumer's topics, as it last read them. */
 export class RouteWatch {
-  readonly #parts: ConsumerParts;
+  readonly #member: Member;
   /** Undefined for a topic that the name servers do not know. */
   readonly #routes = new Map<string, TopicRoute | undefined>();
   /** Until when a broker may leave a topic's route or return to it. A queue has no owner until all members have seen that. */
   readonly #changingUntil = new Map<string, number>();
 
-  constructor(parts: ConsumerParts) {
-    this.#parts = parts;
+  constructor(member: Member) {
+    this.#member = member;
   }
 
   get brokerNames(): string[] {
@@ -30,7 +30,7 @@ export class RouteWatch {
    * that may get another master, and a retry topic that is not yet on every broker.
    */
   awaited(troubled: ReadonlySet<string>): string[] {
-    const { topics, userTopics } = this.#parts.subscriptions;
+    const { topics, userTopics } = this.#member.subscriptions;
     const brokers = userTopics.flatMap((topic) => this.get(topic)?.brokerNames ?? []);
     return topics.filter((topic) => {
       const route = this.get(topic);
@@ -51,7 +51,7 @@ export class RouteWatch {
 
   /** Resolves to whether anything changed. Rejects if no name server answers, and then keeps what it knew. */
   async refresh(topics: readonly string[]): Promise<boolean> {
-    const { instance, health, subscriptions } = this.#parts;
+    const { instance, health, subscriptions } = this.#member;
     try {
       const changes = await fanOut(topics, async (topic) => this.#update(topic, await instance.routes.refresh(topic)));
       health.clear('name servers');
@@ -67,11 +67,11 @@ export class RouteWatch {
   }
 
   reportFailure(error: unknown): void {
-    this.#parts.health.raise('name servers', '', asOutage('NAMESRV_UNREACHABLE', error));
+    this.#member.health.raise('name servers', '', asOutage('NAMESRV_UNREACHABLE', error));
   }
 
   #update(topic: string, route: TopicRoute | undefined): boolean {
-    const { health, subscriptions } = this.#parts;
+    const { health, subscriptions } = this.#member;
     const [known, before] = [this.#routes.has(topic), this.#routes.get(topic)];
     this.#routes.set(topic, route);
     const changed = route?.readQueues.map(queueKey).join() !== before?.readQueues.map(queueKey).join();

@@ -1,19 +1,19 @@
 import type { TopicRoute } from '../../client/routes';
 import { checkSql } from '../../client/sql-check';
 import type { MessageSelector } from '../../protocol/selector';
-import type { ConsumerParts } from '../consumer-parts';
+import type { Member } from './member';
 
 /** Checks each SQL92 selector once, before it is used. */
 export class SelectorCheck {
-  readonly #parts: ConsumerParts;
+  readonly #member: Member;
   readonly #passed = new WeakSet<MessageSelector>();
 
-  constructor(parts: ConsumerParts) {
-    this.#parts = parts;
+  constructor(member: Member) {
+    this.#member = member;
   }
 
   async check(topic: string, route: TopicRoute | undefined): Promise<void> {
-    const { instance, config, subscriptions } = this.#parts;
+    const { instance, config, subscriptions } = this.#member;
     const selector = subscriptions.selectorOf(topic);
     if (selector?.type !== 'SQL92' || this.#passed.has(selector)) return;
     const brokerNames = route?.brokerNames ?? [];

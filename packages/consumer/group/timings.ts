@@ -8,6 +8,7 @@
  *   HOLDERS_FIRST_MS < SETTLE_MS           after a restart, owners have their locks again before any queue moves
  *   ROUTE_INTERVAL_MS < NEW_MASTER_MS      every running member finds a new master before it is taken for absent
  *   ABSENCE_GRACE_MS < ALONE_MS            a dead member's locks are released before a lone member goes on without them
+ *   HAND_BACK_MS < HANDOVER_SLACK_MS       the last commit and the unlock still come before the next owner stops waiting
  */
 
 /** A broker keeps a lock for this long. */
@@ -45,6 +46,10 @@ export const ABSENCE_GRACE_MS = 700;
 export const ALONE_MS = 3000;
 /** What the next owner allows, beyond `drainTimeoutMs`, for the last commit and the unlock. */
 export const HANDOVER_SLACK_MS = 5000;
+/** How long the unfinished messages of a queue that is being left may take to reach the retry topic. */
+export const HAND_BACK_MS = 2000;
+/** In a shutdown: how long an aborted orderly listener gets to return before its lock is left to expire. */
+export const ABORT_GRACE_MS = 500;
 
 /** The lock times of one consumer. */
 export interface LockTimes {

@@ -9,12 +9,12 @@ import { IllegalStateError, InvalidArgumentError, RocketMQError } from '../../su
 import { readOptions, refuse } from '../../support/options';
 import { ConsumerImpl } from '../consumer-impl';
 import { checkStartPoint } from '../consumer-options';
-import type { ConsumerTraits } from '../consumer-parts';
+import type { ConsumerTraits, Member } from '../group/member';
 import type { ProcessQueue } from '../pull/process-queue';
 import type { OwnedQueue } from '../pull/owned-queue';
 import type { ConsumerStatus } from '../status';
 import { secondSubscription, selectsSame } from '../subscriptions';
-import type { Wiring } from '../wiring';
+import type { Face } from '../running-consumer';
 import {
   litePullAdvice,
   type LitePullConfig,
@@ -86,7 +86,7 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
   poll(options: number | PollOptions | undefined): Promise<MessageExt[]> {
     const service = this.service();
     const request = readPollRequest(options, this.config);
-    if (this.running?.parts.puller.expect(request.minMessages, request.maxMessages)) {
+    if (this.running?.tools.puller.expect(request.minMessages, request.maxMessages)) {
       for (const owned of this.#owned()) owned.pullMore();
     }
     return service.poll(request);
@@ -107,18 +107,18 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
   }
 
   async committed(queue: MessageQueue): Promise<number | undefined> {
-    const { store } = this.requireRunning('read an offset').parts;
+    const { store } = this.requireRunning('read an offset').tools;
     return store.read(await this.#locate(queue));
   }
 
   async offsetForTimestamp(queue: MessageQueue, time: Date | number | string): Promise<number> {
-    const { instance, config } = this.requireRunning('search a queue').parts;
+    const { instance, config } = this.requireRunning('search a queue').member;
     const timestamp = timestampRule(time, 'The time');
     return instance.queues.offsetAt(config.consumerGroup, await this.#locate(queue), timestamp);
   }
 
   async seek(given: MessageQueue, target: SeekTarget): Promise<void> {
-    const { instance, config } = this.requireRunning('seek').parts;
+    const { instance, config } = this.requireRunning('seek').member;
     const queue = queueRule(given, 'The queue');
     if (!(Number.isSafeInteger(target) || target === 'begin' || target === 'end' || types.isDate(target))) {
       refuse('The target of seek()', `an offset, a Date, 'begin' or 'end'`, target);
@@ -185,17 +185,17 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
     };
   }
 
-  protected createReader({ config, health }: Wiring<LitePullConfig>): PollService {
-    const service = (this.#service = new PollService(config, health, {
+  protected createFace({ health }: Member): Face {
+    const service = (this.#service = new PollService(this.config, health, {
       store: (queue) => this.#store(queue),
       redeliver: (queue) => this.#redeliver(queue),
     }));
-    this.defer(() => service.close());
-    return service;
-  }
-
-  protected consumeDirectly(): Promise<never> {
-    return Promise.reject(new IllegalStateError('A lite pull consumer has no listener to call.'));
+    return {
+      reader: service,
+      consumeDirectly: () => Promise.reject(new IllegalStateError('A lite pull consumer has no listener to call.')),
+      tick: (at) => service.tick(at),
+      close: () => service.close(),
+    };
   }
 
   async #takeAssigned(): Promise<void> {
@@ -249,7 +249,7 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
   /** Checks a queue, and makes sure that its broker's address is known. */
   async #locate(given: MessageQueue): Promise<MessageQueue> {
     const queue = queueRule(given, 'The queue');
-    const { routes } = this.requireRunning('find a queue').parts.instance;
+    const { routes } = this.requireRunning('find a queue').member.instance;
     if (routes.addressesOf(queue.brokerName).length === 0) await routes.require(queue.topic);
     return queue;
   }

@@ -1,3 +1,4 @@
+import type { PollRequest } from '../../dispatch/poller';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { InvalidArgumentError } from '../../support/errors';
 import {
@@ -68,13 +69,6 @@ export const litePullAdvice = {
   autoCommitIntervalMillis: 'Offsets are committed within a second; leave it out.',
   pullThreadNums: 'Pulls need no threads; leave it out.',
 };
-
-export interface PollRequest {
-  readonly timeoutMs: number;
-  readonly minMessages: number;
-  readonly maxMessages: number;
-  readonly signal: AbortSignal | undefined;
-}
 
 const timeoutRule = duration();
 const pollRules = {

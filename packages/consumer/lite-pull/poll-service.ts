@@ -1,21 +1,17 @@
+import { ACK, type Dispatcher } from '../../dispatch/feed';
+import { Poller, type PollRequest } from '../../dispatch/poller';
 import type { MessageExt } from '../../protocol/message-ext';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { IllegalStateError } from '../../support/errors';
-import { nextTurn, now, sleep } from '../../support/time';
-import { TimeSlice } from '../../support/time-slice';
 import type { Health } from '../health';
 import { ProcessQueue } from '../pull/process-queue';
-import type { QueueReader } from '../queue-reader';
+import type { QueueReader } from '../pull/queue-reader';
 import { Acknowledgements } from './acknowledgements';
-import type { LitePullConfig, PollRequest } from './lite-pull-options';
-import { Notifier } from './notifier';
-import { PollBuffer } from './poll-buffer';
+import type { LitePullConfig } from './lite-pull-options';
+import { Notifier } from '../../support/notifier';
+import { PolledQueues } from './polled-queues';
 import { RebalanceCallbacks } from './rebalance-callbacks';
 
-/** Keeps a loop that polls on after a shutdown from spinning. */
-const CLOSED_POLL_MS = 10;
-/** Inflating several bodies of this size for one poll would hold up the event loop. */
-const LARGE_BODY_BYTES = 256 * 1024;
 const ONE_MESSAGE = { timeoutMs: 60_000, minMessages: 1, maxMessages: 1 };
 
 /** What the service has the owner of a queue do. */
@@ -32,23 +28,23 @@ export interface QueueControl {
  * A message is finished by `ack`, by `finish`, or under `autoCommit` by the next `poll`, and by nothing else.
  */
 export class PollService implements QueueReader {
-  closed = false;
+  readonly dispatcher: Dispatcher<MessageExt> = {
+    wake: (queue: ProcessQueue) => this.#wake(queue),
+    abort: (queue: ProcessQueue) => this.#abort(queue),
+  };
   readonly callbacks: RebalanceCallbacks;
   readonly #config: LitePullConfig;
   readonly #health: Health;
   readonly #control: QueueControl;
-  readonly #buffer = new PollBuffer();
+  readonly #poller = new Poller<MessageExt>((message) => this.#handOut(message));
+  readonly #polled = new PolledQueues();
   readonly #acks: Acknowledgements;
-  readonly #slice = new TimeSlice();
-  readonly #arrival = new Notifier();
   readonly #progress = new Notifier();
   /** The user was given messages and has not asked for more since. */
   #working = false;
   #openLoops = 0;
   /** The user has left the last loop, or the `await using` block, so unfinished messages are not waited for. */
   #givenUp = false;
-  #waiting: PollRequest | undefined;
-  #revoking = 0;
 
   constructor(config: LitePullConfig, health: Health, control: QueueControl) {
     this.#config = config;
@@ -58,34 +54,19 @@ export class PollService implements QueueReader {
     this.callbacks = new RebalanceCallbacks(config, health);
   }
 
-  async poll(request: PollRequest): Promise<MessageExt[]> {
-    const { timeoutMs, minMessages, maxMessages, signal } = request;
-    if (this.#config.autoCommit && this.#waiting && !this.#waiting.signal?.aborted) {
+  get closed(): boolean {
+    return this.#poller.closed;
+  }
+
+  poll(request: PollRequest): Promise<MessageExt[]> {
+    const { waiting } = this.#poller;
+    if (this.#config.autoCommit && waiting && !waiting.signal?.aborted) {
       throw new IllegalStateError(
         "Another poll is still waiting, and with autoCommit each would commit the other's messages. Poll in one loop, or set autoCommit: false and call commit(messages).",
       );
     }
     this.#pollAgain();
-    signal?.throwIfAborted();
-    let at = now();
-    const deadline = at + timeoutMs;
-    let messages = this.#slice.isOver(at) ? [] : this.#collect(at, minMessages, maxMessages);
-    if (messages.length > 0) return messages;
-    this.#waiting = request;
-    try {
-      // Even a poll that does not wait lets the event loop run, or a loop of them would stop it for good.
-      await (this.closed ? sleep(CLOSED_POLL_MS) : nextTurn());
-      for (;;) {
-        this.#slice.begin();
-        at = now();
-        signal?.throwIfAborted();
-        messages = this.#collect(at, at < deadline ? minMessages : 1, maxMessages);
-        if (messages.length > 0 || at >= deadline || this.closed) return messages;
-        await this.#arrival.wait(deadline - at, signal);
-      }
-    } finally {
-      if (this.#waiting === request) this.#waiting = undefined;
-    }
+    return this.#poller.poll(request);
   }
 
   loopBegan(): void {
@@ -99,12 +80,9 @@ export class PollService implements QueueReader {
 
   /** The next message of an iteration if one can be had at once. */
   takeNow(): MessageExt | undefined {
-    if (this.#waiting) return undefined;
+    if (this.#poller.waiting) return undefined;
     this.#pollAgain();
-    const at = now();
-    const message = this.#slice.isOver(at) || !this.#isOpen() ? undefined : this.#buffer.take(at);
-    if (message) this.#handOut(message);
-    return message;
+    return this.#poller.takeNow();
   }
 
   /** The next message of an iteration; undefined once it is to end. */
@@ -138,8 +116,8 @@ export class PollService implements QueueReader {
   /** Marks these messages, or all that were polled, as finished. Gives the queues concerned, or undefined for all. */
   finish(messages: readonly MessageExt[] | undefined): Set<ProcessQueue> | undefined {
     const queues = messages && new Set(messages.flatMap((message) => this.#acks.queueOf(message) ?? []));
-    if (!messages) this.#buffer.finishPolled();
-    for (const message of messages ?? []) ProcessQueue.of(message)?.finish(message);
+    if (!messages) this.#polled.finish();
+    for (const message of messages ?? []) ProcessQueue.of(message)?.settle(message, ACK);
     this.#progress.fire();
     return queues;
   }
@@ -151,15 +129,13 @@ export class PollService implements QueueReader {
 
   /** Ends pending polls and loops. */
   close(): void {
-    this.closed = true;
-    this.#arrival.fire();
+    this.#poller.close();
     this.#progress.fire();
   }
 
-  wake(queue: ProcessQueue): void {
-    this.#acks.add(queue);
-    this.#buffer.offer(queue);
-    this.#arrival.fire();
+  /** Lite pull has no outcome but the acknowledgement. */
+  settle(queue: ProcessQueue, message: MessageExt): void {
+    queue.finish(message);
   }
 
   gained(queue: MessageQueue, leaving: AbortSignal): Promise<void> {
@@ -167,26 +143,11 @@ export class PollService implements QueueReader {
   }
 
   async drain(queue: ProcessQueue): Promise<void> {
-    const { onRevoked, drainTimeoutMs } = this.#config;
     // From the user's return until onRevoked has run, polls get nothing: it could commit their messages by accident.
-    if (onRevoked) this.#revoking++;
-    while (!queue.aborted && this.#isInUse(queue)) await this.#progress.wait(drainTimeoutMs);
-    // A commit() in onRevoked must not cover work that was cut short, and may have failed.
-    if (onRevoked && !queue.aborted && (this.#working || this.#givenUp)) {
-      for (const other of this.#buffer.abandonPolled()) if (!other.stopped) this.#control.redeliver(other);
-    }
-    await this.callbacks.revoked(queue.queue, false);
-    if (onRevoked) this.#revoking--;
-    this.#arrival.fire();
+    await (this.#config.onRevoked ? this.#poller.hold(() => this.#revoke(queue)) : this.#revoke(queue));
     await queue.gate.idle();
     this.#acks.storeNow(queue);
     if (this.closed && this.#config.autoCommit && !queue.aborted && queue.hasUnfinished) this.#warnOfLastPoll();
-  }
-
-  aborted(queue: ProcessQueue): void {
-    this.#buffer.forget(queue);
-    this.#acks.forget(queue);
-    this.#progress.fire();
   }
 
   lost(queue: MessageQueue): void {
@@ -199,13 +160,35 @@ export class PollService implements QueueReader {
     this.#progress.fire();
   }
 
+  #wake(queue: ProcessQueue): void {
+    this.#acks.add(queue);
+    this.#poller.wake(queue);
+  }
+
+  #abort(queue: ProcessQueue): void {
+    this.#poller.abort(queue);
+    this.#polled.delete(queue);
+    this.#acks.forget(queue);
+    this.#progress.fire();
+  }
+
+  async #revoke(queue: ProcessQueue): Promise<void> {
+    const { onRevoked, drainTimeoutMs } = this.#config;
+    while (!queue.aborted && this.#isInUse(queue)) await this.#progress.wait(drainTimeoutMs);
+    // A commit() in onRevoked must not cover work that was cut short, and may have failed.
+    if (onRevoked && !queue.aborted && (this.#working || this.#givenUp)) {
+      for (const other of this.#polled.abandon()) if (!other.stopped) this.#control.redeliver(other);
+    }
+    await this.callbacks.revoked(queue.queue, false);
+  }
+
   /** Whether handing a queue on has to wait for the user. */
   #isInUse(queue: ProcessQueue): boolean {
     const { onRevoked, autoCommit } = this.#config;
     // Under autoCommit, the code that calls shutdown() is usually the code that would have to poll again.
     if (this.#givenUp || (autoCommit && this.closed)) return false;
     // onRevoked must not run in the middle of the work on a poll, whichever queue that came from.
-    return onRevoked ? this.#working && this.#buffer.hasUnfinished() : queue.hasUnfinished;
+    return onRevoked ? this.#working && this.#polled.hasUnfinished() : queue.hasUnfinished;
   }
 
   #warnOfLastPoll(): void {
@@ -214,34 +197,21 @@ export class PollService implements QueueReader {
     this.#health.warn('last poll', {}, message);
   }
 
-  #isOpen(): boolean {
-    return !this.closed && this.#revoking === 0;
-  }
-
   #pollAgain(): void {
-    if (this.#config.autoCommit) this.#buffer.finishPolled();
+    if (this.#config.autoCommit) this.#polled.finish();
     else if (this.#givenUp && !this.closed) {
-      for (const queue of this.#buffer.abandonPolled()) this.#control.redeliver(queue);
+      for (const queue of this.#polled.abandon()) this.#control.redeliver(queue);
       this.#givenUp = false;
     }
     this.#working = false;
     this.#progress.fire();
   }
 
-  #collect(at: number, min: number, max: number): MessageExt[] {
-    const messages: MessageExt[] = [];
-    if (!this.#isOpen() || (min > 1 && this.#buffer.available(at) < min)) return messages;
-    for (let message; messages.length < max && (message = this.#buffer.take(at));) {
-      messages.push(message);
-      if (message.body.length > LARGE_BODY_BYTES && messages.length >= min && this.#slice.isOver(now())) break;
-    }
-    // Only now, so that the budget also bounds what one poll inflates.
-    for (const message of messages) this.#handOut(message);
-    return messages;
-  }
-
+  /** The budget is freed only now, so that it also bounds what one poll inflates. */
   #handOut(message: MessageExt): void {
-    ProcessQueue.of(message)?.release(message);
+    const queue = ProcessQueue.of(message) as ProcessQueue;
+    queue.release(message);
+    this.#polled.add(queue);
     this.#health.counters.consumed++;
     this.#working = true;
   }

@@ -3,13 +3,16 @@ import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { IllegalStateError, TimeoutError, toRocketMQError } from '../../support/errors';
 import { integer } from '../../support/options';
 import { within } from '../../support/time';
+import { TopicsInStore } from './known-topics';
 import { checkedLandmark, type Landmark } from './landmark';
-import type { OffsetStore, QueueOffset } from './offset-store';
+import type { ConsumerStore, OffsetStore, QueueOffset } from './offset-store';
 
 const STORE_TIMEOUT_MS = 30_000;
 
 /** Wraps a store that is not the broker's. It checks the store's answers, and batches writes so that one runs at a time. */
-export class CheckedOffsetStore implements Required<OffsetStore> {
+export class CheckedOffsetStore implements ConsumerStore {
+  readonly onBroker = false;
+  readonly knownTopics = new TopicsInStore(this);
   readonly #store: OffsetStore;
   readonly #pending = new Map<string, QueueOffset>();
   readonly #flush = new SerialTask(async () => {

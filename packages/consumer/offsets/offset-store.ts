@@ -1,4 +1,5 @@
 import type { MessageQueue } from '../../protocol/message-queue';
+import type { KnownTopics } from './known-topics';
 import type { Landmark } from './landmark';
 
 /** A consumer's place in one queue. */
@@ -22,4 +23,12 @@ export interface OffsetStore {
   writeLandmark?(queue: MessageQueue, landmark: Landmark | undefined): Promise<void> | void;
   /** Called when the consumer shuts down, after its last write. */
   close?(): Promise<void> | void;
+}
+
+/** @internal A store as the consumer uses it. */
+export interface ConsumerStore extends OffsetStore {
+  /** Offsets on a broker can be reset by operators, written by peers, and set back by a crash. */
+  readonly onBroker: boolean;
+  readonly knownTopics: KnownTopics;
+  close?(): Promise<void>;
 }

@@ -3,8 +3,7 @@ import type { MessageQueue } from '../../protocol/message-queue';
 import { ConnectionError, quote } from '../../support/errors';
 import { now } from '../../support/time';
 import { authorOf, type OffsetEvidence } from './offset-author';
-import type { OffsetStore } from './offset-store';
-import { RemoteBrokerOffsetStore } from './remote-broker-offset-store';
+import type { ConsumerStore } from './offset-store';
 
 /** Longer than a broker may hold a pull from a closed connection, including a Java member's. */
 const WATCH_MS = 25_000;
@@ -19,7 +18,7 @@ const LATE_WRITE_MS = 3000;
 
 export interface CommitterOptions {
   readonly queue: MessageQueue;
-  readonly store: OffsetStore;
+  readonly store: ConsumerStore;
   /** The offset to store, if any. It throws while the queue's ownership is not confirmed. */
   readonly target: () => number | undefined;
   /** How far the queue has been consumed. */
@@ -45,7 +44,6 @@ export interface CommitterOptions {
 export class QueueCommitter {
   readonly #options: CommitterOptions;
   readonly #task = new SerialTask(() => this.#commit());
-  readonly #onBroker: boolean;
   #stored: number | undefined;
   /** The last write, which the broker may have stored even if the request failed. */
   #written: number | undefined;
@@ -67,7 +65,6 @@ export class QueueCommitter {
 
   constructor(options: CommitterOptions) {
     this.#options = options;
-    this.#onBroker = options.store instanceof RemoteBrokerOffsetStore;
   }
 
   /** The last offset that the store is known to hold. */
@@ -97,12 +94,12 @@ export class QueueCommitter {
 
   /** Reads the stored offset before each write for a while, since a reset may have been missed. */
   watch(): void {
-    if (this.#onBroker) this.#watchUntil = now() + WATCH_MS;
+    if (this.#options.store.onBroker) this.#watchUntil = now() + WATCH_MS;
   }
 
   /** Call it when the broker may have restarted and lost recent commits. */
   markOffsetUnconfirmed(): void {
-    this.#maybeCrashed = this.#onBroker;
+    this.#maybeCrashed = this.#options.store.onBroker;
     this.#unconfirmedCount++;
   }
 
@@ -140,7 +137,7 @@ export class QueueCommitter {
   async commitIfUnmoved(offset: number | undefined): Promise<void> {
     const { queue, store } = this.#options;
     const master = this.#options.master();
-    if (!this.#onBroker || offset === undefined || master === undefined) return;
+    if (!this.#options.store.onBroker || offset === undefined || master === undefined) return;
     try {
       const found = (await store.read(queue)) ?? 0;
       const isUnmoved = found <= (this.#stored ?? -1) && authorOf(this.#evidence(found, master)) === 'nobody';
@@ -171,7 +168,7 @@ export class QueueCommitter {
   }
 
   #allowLateWrite(floor: number): void {
-    if (this.#onBroker) this.#lateWrite = { floor, at: now() };
+    if (this.#options.store.onBroker) this.#lateWrite = { floor, at: now() };
     this.watch();
   }
 

@@ -3,11 +3,11 @@ import { SerialTask } from '../../support/serial-task';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { RocketMQError } from '../../support/errors';
 import { now, within } from '../../support/time';
-import type { ConsumerParts } from '../consumer-parts';
+import type { Member } from '../group/member';
 import type { ProcessQueue } from '../pull/process-queue';
 import type { Landmark } from './landmark';
-import type { ProbeResult } from './queue-probe';
-import { RemoteBrokerOffsetStore } from './remote-broker-offset-store';
+import { type ProbeResult, QueueProbe } from './queue-probe';
+import type { ConsumerStore } from './offset-store';
 
 /** How often a queue that moves is checked, and gets a new landmark. */
 const INTERVAL_MS = 5000;
@@ -37,7 +37,9 @@ export interface HistoryOptions {
  * the queue goes back to the first message that may be new.
  */
 export class QueueHistory {
-  readonly #parts: ConsumerParts;
+  readonly #member: Member;
+  readonly #store: ConsumerStore;
+  readonly #probe: QueueProbe;
   readonly #options: HistoryOptions;
   readonly #oneAtATime = pLimit(1);
   readonly #fullCheck = new SerialTask(() => this.#oneAtATime(() => this.#checkLandmarks()));
@@ -59,8 +61,10 @@ export class QueueHistory {
   #checkedAt = now();
   #nextUpdateAt = 0;
 
-  constructor(parts: ConsumerParts, options: HistoryOptions) {
-    this.#parts = parts;
+  constructor(member: Member, store: ConsumerStore, options: HistoryOptions) {
+    this.#member = member;
+    this.#store = store;
+    this.#probe = new QueueProbe(member.instance.queues, member.config.consumerGroup);
     this.#options = options;
   }
 
@@ -103,7 +107,7 @@ export class QueueHistory {
 
   /** Checks what has been read since the last check, and leaves a landmark for the next owner. It never rejects. */
   async finish(): Promise<void> {
-    const { remoting } = this.#parts.instance.transport;
+    const { remoting } = this.#member.instance.transport;
     const master = this.#master();
     if (master === undefined || remoting.isFailing(master)) return;
     await within(LAST_CHECK_MS, this.#update(false));
@@ -119,18 +123,18 @@ export class QueueHistory {
   }
 
   #master(): string | undefined {
-    return this.#parts.instance.routes.knownMaster(this.#options.queue.brokerName);
+    return this.#member.instance.routes.knownMaster(this.#options.queue.brokerName);
   }
 
   #isRouted(): boolean {
     const { topic, brokerName } = this.#options.queue;
-    return this.#parts.instance.routes.cached(topic)?.brokerNames.includes(brokerName) ?? false;
+    return this.#member.instance.routes.cached(topic)?.brokerNames.includes(brokerName) ?? false;
   }
 
   /** A slave may be behind, so a message that it lacks may still exist. */
   #readsMaster(): boolean {
     const master = this.#master();
-    return master !== undefined && this.#parts.instance.routes.reader(this.#options.queue.brokerName) === master;
+    return master !== undefined && this.#member.instance.routes.reader(this.#options.queue.brokerName) === master;
   }
 
   #needsCheck(): boolean {
@@ -160,10 +164,10 @@ export class QueueHistory {
   }
 
   async #checkStored(run: ProcessQueue): Promise<void> {
-    const { store, probe } = this.#parts;
+    const [store, probe] = [this.#store, this.#probe];
     const { queue } = this.#options;
     const landmark = await store.readLandmark?.(queue);
-    if (landmark && store instanceof RemoteBrokerOffsetStore) {
+    if (landmark && store.onBroker) {
       if (!(await probe.stillHas(queue, landmark, false))) await this.#rewindIfGone(landmark);
     } else if (landmark?.estimated) {
       const { landmark: found, minOffset } = await this.#readAt(landmark.offset);
@@ -185,7 +189,7 @@ export class QueueHistory {
     const [old, checksRequired] = [this.#checked, this.#checksRequired];
     let next = [old, lastPulled].find((landmark) => landmark?.offset === cursor - 1);
     if (!next && cursor > 0 && cursor !== this.#checkedCursor) next = (await this.#readAt(cursor - 1)).landmark;
-    if (old && !(await this.#parts.probe.stillHas(queue, old, true)) && (await this.#rewindIfGone(old))) return;
+    if (old && !(await this.#probe.stillHas(queue, old, true)) && (await this.#rewindIfGone(old))) return;
     if (checksRequired !== this.#checksRequired) return;
     this.#checked = next ?? old;
     this.#checkedCursor = cursor;
@@ -193,14 +197,14 @@ export class QueueHistory {
     this.#unsaved ||= this.#checked !== old;
     if (!this.#unsaved) return;
     if (this.#rewound) await commit();
-    await this.#parts.store.writeLandmark?.(queue, this.#checked);
+    await this.#store.writeLandmark?.(queue, this.#checked);
     this.#unsaved = this.#rewound = false;
   }
 
   async #rewindIfGone(landmark: Landmark): Promise<boolean> {
     const result = await this.#readAt(landmark.offset);
     if (!isGone(landmark, result, landmark.storeHost !== undefined)) return false;
-    const offset = await this.#parts.probe.firstAfter(this.#options.queue, landmark, (at) => this.#readAt(at));
+    const offset = await this.#probe.firstAfter(this.#options.queue, landmark, (at) => this.#readAt(at));
     this.#rewind(offset, result.minOffset);
     return true;
   }
@@ -208,7 +212,7 @@ export class QueueHistory {
   /** Goes back to just after the last landmark, since later messages may be new. With no landmark, goes back to 0. */
   async #returnFromPastEnd(): Promise<void> {
     const { queue, run, reset } = this.#options;
-    const maxOffset = await this.#parts.instance.queues.maxOffset(queue);
+    const maxOffset = await this.#member.instance.queues.maxOffset(queue);
     const cursor = run()?.cursor ?? 0;
     const intact = this.#newest ?? this.#checked;
     this.#pastEnd = false;
@@ -219,7 +223,7 @@ export class QueueHistory {
 
   async #readAt(offset: number): Promise<ProbeResult> {
     for (;;) {
-      const result = await this.#parts.probe.read(this.#options.queue, offset);
+      const result = await this.#probe.read(this.#options.queue, offset);
       if (result.resetTo === undefined) return result;
       this.#options.reset(result.resetTo);
     }
@@ -235,14 +239,13 @@ export class QueueHistory {
     this.#unsaved = this.#rewound = true;
     if (offset < run.cursor) rewind(resumeAt);
     const error = offset <= minOffset ? this.#recreated() : truncated(queue, resumeAt);
-    this.#parts.health.fault(queue.topic, error);
+    this.#member.health.fault(queue.topic, error);
   }
 
   #recreated(): RocketMQError {
-    const otherCause =
-      this.#parts.store instanceof RemoteBrokerOffsetStore
-        ? ''
-        : ' Or the offset store was used with another cluster: give each cluster its own store or directory.';
+    const otherCause = this.#store.onBroker
+      ? ''
+      : ' Or the offset store was used with another cluster: give each cluster its own store or directory.';
     return new RocketMQError(
       'QUEUE_RECREATED',
       `${queueKey(this.#options.queue)} no longer has the messages that its offset refers to, so it is read from its ` +

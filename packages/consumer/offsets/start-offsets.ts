@@ -9,10 +9,9 @@ import { isRetryTopic } from '../../protocol/names';
 import { isOutage, messageOf, quote, RocketMQError } from '../../support/errors';
 import { Backoff, now, sleep } from '../../support/time';
 import type { ConsumerConfig } from '../consumer-options';
+import type { Member } from '../group/member';
 import type { Health } from '../health';
-import { type KnownTopics, TopicsInStore, TopicsOnBrokers } from './known-topics';
-import type { OffsetStore, QueueOffset } from './offset-store';
-import { RemoteBrokerOffsetStore } from './remote-broker-offset-store';
+import type { ConsumerStore, QueueOffset } from './offset-store';
 
 /** How long a peer that has begun to store the group's start offsets may take to finish. */
 const PEER_WAIT_MS = 3000;
@@ -28,32 +27,22 @@ export class StartOffsets {
   readonly #instance: MQClientInstance;
   readonly #heartbeats: Heartbeats;
   readonly #config: ConsumerConfig;
-  readonly #store: OffsetStore;
+  readonly #store: ConsumerStore;
   readonly #signal: AbortSignal;
   readonly #health: Health;
-  readonly #known: KnownTopics;
   readonly #settled = new Set<string>();
   /** Topics whose note is stored, or is being tried again in the background. */
   readonly #noted = new Set<string>();
   /** Brokers that run 4.x. */
   readonly #inexact = new Set<string>();
 
-  constructor(
-    instance: MQClientInstance,
-    heartbeats: Heartbeats,
-    config: ConsumerConfig,
-    store: OffsetStore,
-    health: Health,
-    signal: AbortSignal,
-  ) {
+  constructor({ instance, heartbeats, config, health, closing: signal }: Member, store: ConsumerStore) {
     this.#instance = instance;
     this.#heartbeats = heartbeats;
     this.#config = config;
     this.#store = store;
     this.#signal = signal;
     this.#health = health;
-    this.#known =
-      store instanceof RemoteBrokerOffsetStore ? new TopicsOnBrokers(instance, store.notes) : new TopicsInStore(store);
   }
 
   /** Runs before a topic's first rebalance, over all its queues, also those that cannot be read now. */
@@ -75,14 +64,14 @@ export class StartOffsets {
   /** An outage or a failing store fails the start. A refusal may last, and must not stop a service whose topic comes later. */
   #missingTopicNotNoted(topic: string, cause: unknown): void {
     if (this.#signal.aborted || this.#config.consumeFromWhere === 'CONSUME_FROM_FIRST_OFFSET') return;
-    if (isOutage(cause) || !(this.#store instanceof RemoteBrokerOffsetStore)) throw cause;
+    if (isOutage(cause) || !this.#store.onBroker) throw cause;
     this.#health.fault(topic, notStored(topic, cause));
   }
 
   /** Resolves to true if the topic was known already. */
   async #note(topic: string, route: TopicRoute | undefined): Promise<boolean> {
     const brokerNames = route?.brokerNames.filter((name) => this.#isJoined(name)) ?? [];
-    return (!route || brokerNames.length > 0) && this.#known.ensure(topic, brokerNames);
+    return (!route || brokerNames.length > 0) && this.#store.knownTopics.ensure(topic, brokerNames);
   }
 
   /** Goes on until the note has been read back, as a write may fail or vanish. */
@@ -118,9 +107,9 @@ export class StartOffsets {
     const candidates = await fanOut(unset, async (queue) => ({ queue, offset: await this.#candidate(queue) }));
     const history = unset.length < reachable.length || (await this.#hasHistory(topic, reachable));
     if (history) return this.#awaitPeer(candidates);
-    if (await this.#known.has(topic, [...new Set(reachable.map(({ brokerName }) => brokerName))])) return;
+    if (await this.#store.knownTopics.has(topic, [...new Set(reachable.map(({ brokerName }) => brokerName))])) return;
     if (failure) throw failure;
-    if (!member && this.#store instanceof RemoteBrokerOffsetStore) await this.#createGroup(candidates);
+    if (!member && this.#store.onBroker) await this.#createGroup(candidates);
     await this.#store.write(candidates);
   }
 
@@ -149,7 +138,7 @@ export class StartOffsets {
   /** On 4.x a stored 0 looks like no offset, and counts as none. */
   async #withoutOffset(queues: readonly MessageQueue[]): Promise<MessageQueue[]> {
     const stored = await fanOut(queues, async (queue) => {
-      if (!(this.#store instanceof RemoteBrokerOffsetStore)) return (await this.#store.read(queue)) !== undefined;
+      if (!this.#store.onBroker) return (await this.#store.read(queue)) !== undefined;
       const { offset, exact } = await this.#instance.queues.committed(this.#config.consumerGroup, queue);
       if (!exact) this.#inexact.add(queue.brokerName);
       return offset !== undefined && (exact || offset > 0);

@@ -1,17 +1,15 @@
 import { now } from '../../support/time';
-import type { QueueGate } from './queue-gate';
+import type { Gate } from '../../dispatch/gate';
 import { CONFIRM_WAIT_MS, FROZEN_MS } from '../group/timings';
+import type { QueueLock } from './queue-lock';
 
 export interface OwnershipCheckOptions {
-  readonly gate: QueueGate;
+  readonly gate: Gate;
   /** Never hand out a message without the lock. */
   readonly strict: boolean;
-  /** This member's present term or session on the queue's master. It is only compared. */
-  readonly term: (at: number) => object | undefined;
-  /** By `now()`: until when the lock may be trusted. Undefined for a queue that is not shared. */
-  readonly trustUntil: ((at: number) => number) | undefined;
+  readonly lock: QueueLock;
   /** The broker may no longer hold the offset that it acknowledged. */
-  readonly onDoubt: () => void;
+  readonly onUnconfirmed: () => void;
   /** Reads the stored offset and stores ours again. Resolves to whether that worked. */
   readonly confirmOffset: () => Promise<boolean>;
   readonly onOpen: () => void;
@@ -34,21 +32,21 @@ export class OwnershipCheck {
 
   /** Call it just before the offset is read for the first time. */
   begin(): void {
-    this.#term = this.#options.term(now());
+    this.#term = this.#options.lock.term(now());
     this.#break = undefined;
   }
 
   /** Brings the gate up to date. It shuts by itself unless this is called again within a few seconds. */
   update(at: number): void {
-    const { gate, strict, trustUntil, onDoubt, onOpen } = this.#options;
-    const term = this.#options.term(at);
-    const trustedUntil = trustUntil?.(at) ?? Infinity;
+    const { gate, lock, strict, onUnconfirmed, onOpen } = this.#options;
+    const term = lock.term(at);
+    const trustedUntil = lock.trustUntil(at);
     if (term !== this.#term || (trustedUntil <= at && !this.#break)) {
       this.#term = term;
       this.#break = { since: at };
-      onDoubt();
+      onUnconfirmed();
     }
-    if (!trustUntil) return;
+    if (!lock.isShared) return;
     if (this.#break && at < trustedUntil) void this.#confirm();
     // A slave may serve the queue for as long as its master is down, so only an orderly queue waits for ever.
     const goesOnAnyway = !strict && at - (this.#break?.since ?? -Infinity) > CONFIRM_WAIT_MS;
@@ -61,7 +59,7 @@ export class OwnershipCheck {
     if (this.#confirming) return;
     const current = this.#break;
     this.#confirming = true;
-    this.#options.onDoubt();
+    this.#options.onUnconfirmed();
     const isConfirmed = await this.#options.confirmOffset();
     this.#confirming = false;
     if (!isConfirmed) return;

@@ -1,28 +1,34 @@
 import { setMaxListeners } from 'node:events';
+import type { Feed, Outcome } from '../../dispatch/feed';
 import { MessageFlag } from '../../protocol/codes';
 import { loadCodec } from '../../compression/compression';
 import { MessageExt } from '../../protocol/message-ext';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
+import { isRetryTopic } from '../../protocol/names';
 import type { RecordReader } from '../../protocol/record';
 import type { RecordSource } from '../../protocol/record-set';
+import { now } from '../../support/time';
 import { type Landmark, landmarkOf } from '../offsets/landmark';
 import { OffsetTracker } from '../offsets/offset-tracker';
 import { Tally } from '../topic-stats';
 import type { Account } from './allowance';
 import { Batch } from './batch';
 import type { Budget } from './budget';
-import type { QueueGate } from './queue-gate';
+import type { Gate } from '../../dispatch/gate';
 
 /** What the queues of one consumer share. */
 export interface ProcessQueueHost {
   readonly budget: Budget;
   readonly maxMessageBytes: number;
-  /** How many messages may have finished behind an unfinished one, or be parked, before the queue waits. */
+  /** How many messages may have finished behind an unfinished one, or wait after failing, before the queue waits. */
   readonly maxSpan: number;
+  readonly orderly?: boolean;
   /** Whether a message gets past the filter hooks. It must not throw. */
   readonly wants: (message: MessageExt) => boolean;
   /** `take` may give something again. */
   readonly onReady: (queue: ProcessQueue) => void;
+  /** Carries out `settle`. */
+  readonly onSettled?: (queue: ProcessQueue, message: MessageExt, outcome: Outcome) => void;
   /** A codec cannot be loaded. That is no fault of the message, so its queue waits there. */
   readonly onCodecFailure: (error: unknown) => void;
   /** Puts a message whose body cannot be inflated somewhere safe, and then calls `onSafe`. */
@@ -35,10 +41,12 @@ export interface ProcessQueueHost {
  *
  * Replies stay as bytes until `take`, so that waiting messages cost the garbage collector nothing.
  */
-export class ProcessQueue {
+export class ProcessQueue implements Feed<MessageExt> {
   readonly queue: MessageQueue;
   readonly key: string;
-  readonly gate: QueueGate;
+  readonly orderly: boolean;
+  readonly isRetry: boolean;
+  readonly gate: Gate;
   /** Shared with the pull loop, which sets `onTurn`. It is also called when this queue frees bytes or runs empty. */
   readonly account: Account = { bytes: 0, onTurn: () => undefined };
   readonly tally = new Tally();
@@ -56,20 +64,22 @@ export class ProcessQueue {
   /** Taken before, to be taken again first. */
   readonly #returned: MessageExt[] = [];
   /** Offsets of undecodable messages that are not yet safe. No commit passes one. */
-  readonly #pins: number[] = [];
+  readonly #unsafeOffsets: number[] = [];
   #takenEnd: number;
   #lastPulled: Landmark | undefined;
   /** Where the last record is, until `lastPulled` has read it. */
   #lastReader: RecordReader | undefined;
   #lastAt = 0;
   #spanFull = false;
-  #parked = 0;
+  #failedWaiting = 0;
   #heldBytes = 0;
   #inflatedBytes = 0;
 
-  constructor(host: ProcessQueueHost, source: RecordSource, gate: QueueGate, offset: number) {
+  constructor(host: ProcessQueueHost, source: RecordSource, gate: Gate, offset: number) {
     this.queue = source.queue;
     this.key = queueKey(source.queue);
+    this.orderly = host.orderly === true;
+    this.isRetry = isRetryTopic(source.queue.topic);
     this.gate = gate;
     this.#host = host;
     this.#source = source;
@@ -96,7 +106,7 @@ export class ProcessQueue {
 
   /** No unfinished message is below this offset. */
   get committable(): number {
-    return Math.min(this.#tracker.committable, this.#pins[0] ?? Infinity);
+    return Math.min(this.#tracker.committable, this.#unsafeOffsets[0] ?? Infinity);
   }
 
   /** Where the messages taken so far end. */
@@ -142,8 +152,13 @@ export class ProcessQueue {
     this.wake();
   }
 
+  available(at: number): number {
+    return this.stopped || !this.gate.isOpen(at) ? 0 : this.#returned.length + (this.#spanFull ? 0 : this.waiting);
+  }
+
   /** The next message in offset order. After undefined, `onReady` says when to ask again. */
-  take(): MessageExt | undefined {
+  take(at = now()): MessageExt | undefined {
+    if (!this.gate.isOpen(at)) return undefined;
     if (this.#returned.length > 0) return this.stopped ? undefined : this.#returned.shift();
     for (let batch; (batch = this.#batches[0]) && !this.#isSpanFull();) {
       const index = batch.next;
@@ -159,6 +174,14 @@ export class ProcessQueue {
       this.complete(message);
     }
     return undefined;
+  }
+
+  settle(message: MessageExt, outcome: Outcome): void {
+    this.#host.onSettled?.(this, message, outcome);
+  }
+
+  noteCall(ms: number): void {
+    this.tally.addCall(ms);
   }
 
   /** Has a taken message taken again, in offset order among others that were put back. */
@@ -181,10 +204,10 @@ export class ProcessQueue {
   }
 
   /** Counts a failed message towards the span until `work` has dealt with it, so that failures cannot pile up. */
-  async park(work: Promise<void>): Promise<void> {
-    this.#parked++;
+  async countInSpan(work: Promise<void>): Promise<void> {
+    this.#failedWaiting++;
     await work;
-    this.#parked--;
+    this.#failedWaiting--;
     if (this.#spanFull && !this.#isSpanFull()) this.wake();
   }
 
@@ -262,8 +285,9 @@ export class ProcessQueue {
   }
 
   #isSpanFull(): boolean {
-    const behindPin = this.#pins.length > 0 ? this.#takenEnd - (this.#pins[0] ?? 0) : 0;
-    return (this.#spanFull = Math.max(this.#tracker.finishedAhead + this.#parked, behindPin) >= this.#host.maxSpan);
+    const behindUnsafe = this.#unsafeOffsets.length > 0 ? this.#takenEnd - (this.#unsafeOffsets[0] ?? 0) : 0;
+    return (this.#spanFull =
+      Math.max(this.#tracker.finishedAhead + this.#failedWaiting, behindUnsafe) >= this.#host.maxSpan);
   }
 
   #canInflate(sysFlag: number): boolean {
@@ -285,11 +309,11 @@ export class ProcessQueue {
   }
 
   #setAside(message: MessageExt, error: unknown): void {
-    this.#pins.push(message.queueOffset);
+    this.#unsafeOffsets.push(message.queueOffset);
     this.finish(message);
     this.#host.onUndecodable(this, message, error, () => {
       if (this.aborted) return;
-      this.#pins.splice(this.#pins.indexOf(message.queueOffset), 1);
+      this.#unsafeOffsets.splice(this.#unsafeOffsets.indexOf(message.queueOffset), 1);
       this.release(message);
       this.wake();
     });

@@ -1,9 +1,6 @@
-import type { Heartbeats } from '../../client/heartbeats';
-import type { MQClientInstance } from '../../client/mq-client-instance';
 import type { PullResult } from '../../client/queue-api';
 import type { MessageSelector } from '../../protocol/selector';
-import type { ConsumerConfig } from '../consumer-options';
-import type { Subscriptions } from '../subscriptions';
+import type { Member } from '../group/member';
 import type { Budget } from './budget';
 import type { ProcessQueue } from './process-queue';
 import { PullLoop, type PullLoopOptions } from './pull-loop';
@@ -13,16 +10,6 @@ import { Stride } from './stride';
 
 /** A 5.x broker that limits the reading of cold data holds a lite pull consumer's pull for 3 to 8 s. */
 const COLD_HOLD_MS = 8000;
-
-export interface PullerOptions {
-  readonly instance: MQClientInstance;
-  readonly heartbeats: Heartbeats;
-  readonly config: ConsumerConfig;
-  readonly subscriptions: Subscriptions;
-  readonly budget: Budget;
-  readonly pullSize: number;
-  readonly isLitePull: boolean;
-}
 
 export interface PullHandlers extends Pick<
   PullLoopOptions,
@@ -37,14 +24,17 @@ export class PullAPIWrapper {
   /** How many messages may wait per queue. */
   #threshold: number;
   /** The most messages that are taken out at once. */
-  #demand = 0;
-  readonly #options: PullerOptions;
+  #demand: number;
+  readonly #member: Member;
+  readonly #budget: Budget;
   /** By address, since the brokers behind a proxy share one connection. */
   readonly #windows = new Map<string, PullWindow>();
 
-  constructor(options: PullerOptions) {
-    this.#options = options;
-    this.#threshold = options.config.pullThresholdForQueue;
+  constructor(member: Member, budget: Budget) {
+    this.#member = member;
+    this.#budget = budget;
+    this.#demand = member.traits.takeSize;
+    this.#threshold = member.config.pullThresholdForQueue;
   }
 
   /** Notes that up to `most` messages are taken at once, and perhaps no fewer than `least`. True if that is news. */
@@ -56,13 +46,14 @@ export class PullAPIWrapper {
   }
 
   createLoop(queue: ProcessQueue, selector: MessageSelector, handlers: PullHandlers): PullLoop {
-    const { instance, config, subscriptions, budget, pullSize, isLitePull } = this.#options;
+    const { instance, config, subscriptions, traits, heartbeats } = this.#member;
+    const [budget, isLitePull] = [this.#budget, traits.consumeType === 'CONSUME_ACTIVELY'];
     const { consumerGroup, requestTimeoutMs } = config;
     const inline = config.postSubscriptionWhenPull || subscriptions.assigned !== undefined;
     const address = instance.routes.addressesOf(queue.queue.brokerName)[0] ?? '';
     const window = this.#windows.get(address) ?? new PullWindow();
     this.#windows.set(address, window);
-    const stride = new Stride(pullSize, selector.expression !== '*');
+    const stride = new Stride(traits.pullSize, selector.expression !== '*');
     const timeoutFor = (shortMs = Infinity): number => {
       // Only a proxy drops replies. A broker's late reply to a lite pull is worth waiting for.
       const mayBeHeld = isLitePull && (shortMs === Infinity || !instance.transport.isProxy(address));
@@ -104,7 +95,7 @@ export class PullAPIWrapper {
         return order.holdMs > 0 ? reply.then(checked) : reply;
       },
       onFailure: (error) => {
-        if (isUnknownSubscription(error)) void this.#options.heartbeats.send();
+        if (isUnknownSubscription(error)) void heartbeats.send();
         handlers.onFailure(error);
       },
     });

@@ -10,7 +10,7 @@ import { Budget } from './budget';
 import { ProcessQueue } from './process-queue';
 import { PullLoop } from './pull-loop';
 import { PullWindow } from './pull-window';
-import { QueueGate } from './queue-gate';
+import { Gate } from '../../dispatch/gate';
 import { Stride } from './stride';
 
 const KIB = 1024;
@@ -27,7 +27,7 @@ function rig(logs, { limit = 64 * KIB * KIB, filtered = false, threshold = 1000 
   const shared = { budget, maxMessageBytes: limit * 100, maxSpan: 2000, wants: () => true, onReady() {} };
   const queues = logs.map((log, queueId) => {
     const source = { queue: { topic: 't', brokerName: 'b', queueId }, namespace: new Namespace(), tags: [] };
-    const queue = new ProcessQueue(shared, source, new QueueGate(() => {}), 0);
+    const queue = new ProcessQueue(shared, source, new Gate(() => {}), 0);
     const loop = new PullLoop({
       ...{ queue, budget, window, stride: new Stride(32, filtered), threshold: () => threshold },
       ...{ onJump: (to) => jumps.push(to), onExpired() {}, onUnanswered() {}, onFailure() {}, onRecovery() {} },

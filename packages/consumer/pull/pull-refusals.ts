@@ -23,6 +23,6 @@ export function isColdDataRefusal(error: unknown): boolean {
 }
 
 /** Whether a pull was refused in a way that is part of normal work, unless it lasts. */
-export function isPassingRefusal(error: unknown): boolean {
+export function isTemporaryRefusal(error: unknown): boolean {
   return isBusy(error) || isUnknownSubscription(error);
 }

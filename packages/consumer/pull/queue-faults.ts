@@ -3,11 +3,11 @@ import { ResponseCode } from '../../protocol/codes';
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { RocketMQError } from '../../support/errors';
 import { now } from '../../support/time';
-import type { Health } from '../health';
-import { isColdDataRefusal, isPassingRefusal } from './pull-refusals';
+import type { Health, ProblemSource } from '../health';
+import { isColdDataRefusal, isTemporaryRefusal } from './pull-refusals';
 import { VANISHED_BROKER_MS } from '../group/route-watch';
 
-/** A refusal that usually passes is reported once it has lasted this long. A broker lifts its flow control every 5 s. */
+/** A refusal that is usually temporary is reported once it has lasted this long. A broker lifts its flow control every 5 s. */
 const LASTING_MS = 10_000;
 
 type Activity = 'pull' | 'offset';
@@ -16,8 +16,8 @@ type Activity = 'pull' | 'offset';
 export class QueueFaults {
   readonly #health: Health;
   readonly #queue: MessageQueue;
-  readonly #hopelessAt: Record<Activity, number> = { pull: Infinity, offset: Infinity };
-  /** Since when pulls have been refused in a way that usually passes, and how much had been consumed by then. */
+  readonly #giveUpAt: Record<Activity, number> = { pull: Infinity, offset: Infinity };
+  /** Since when pulls have been refused in a way that is usually temporary, and how much had been consumed by then. */
   #refused: { readonly since: number; readonly consumed: number; readonly isCold: boolean } | undefined;
   #ended = false;
 
@@ -27,27 +27,28 @@ export class QueueFaults {
   }
 
   /** Whether the broker has been failing for long, or says that it has no such topic. */
-  get hopeless(): boolean {
-    return now() >= Math.min(this.#hopelessAt.pull, this.#hopelessAt.offset);
+  get brokerIsGone(): boolean {
+    return now() >= Math.min(this.#giveUpAt.pull, this.#giveUpAt.offset);
   }
 
-  /** True at once for a busy broker, although that is not reported yet: it may be a master that has become a slave. */
+  /** Whether requests have failed lately. True at once for a busy broker: it may be a master that has become a slave. */
   get failing(): boolean {
+    if (this.brokerIsGone) return false;
     if (this.#refused?.isCold === false) return true;
-    return Math.min(this.#hopelessAt.pull, this.#hopelessAt.offset) < Infinity;
+    return Math.min(this.#giveUpAt.pull, this.#giveUpAt.offset) < Infinity;
   }
 
   failed(activity: Activity, error: unknown): void {
     if (this.#ended) return;
     if (activity === 'pull' && this.#isTolerated(error)) return;
     const deleted = isRefusal(error, ResponseCode.TOPIC_NOT_EXIST);
-    this.#hopelessAt[activity] = Math.min(this.#hopelessAt[activity], deleted ? 0 : now() + VANISHED_BROKER_MS);
+    this.#giveUpAt[activity] = Math.min(this.#giveUpAt[activity], deleted ? 0 : now() + VANISHED_BROKER_MS);
     this.#health.raiseForBroker(this.#sourceOf(activity), this.#queue.brokerName, error);
   }
 
   clear(activity: Activity): void {
     if (activity === 'pull') this.#refused = undefined;
-    this.#hopelessAt[activity] = Infinity;
+    this.#giveUpAt[activity] = Infinity;
     this.#health.clear(this.#sourceOf(activity));
   }
 
@@ -58,7 +59,7 @@ export class QueueFaults {
   }
 
   #isTolerated(error: unknown): boolean {
-    if (!isPassingRefusal(error)) return false;
+    if (!isTemporaryRefusal(error)) return false;
     const { consumed } = this.#health.counters;
     const isCold = isColdDataRefusal(error);
     // The limit on cold data is the whole group's, so one queue may be refused for long while the others get on.
@@ -74,7 +75,7 @@ export class QueueFaults {
     return true;
   }
 
-  #sourceOf(activity: Activity): string {
+  #sourceOf(activity: Activity): ProblemSource {
     return `${activity} ${queueKey(this.#queue)}`;
   }
 }

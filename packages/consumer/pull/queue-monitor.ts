@@ -1,7 +1,8 @@
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { RocketMQError } from '../../support/errors';
 import { now } from '../../support/time';
-import type { ConsumerParts } from '../consumer-parts';
+import type { ProblemSource } from '../health';
+import type { Member } from '../group/member';
 import type { ProcessQueue } from './process-queue';
 import type { PullLoop } from './pull-loop';
 import type { QueueStatus } from '../status';
@@ -15,23 +16,24 @@ const WHY_MOVED = {
   moved: 'Another member or a tool stored a later offset.',
 };
 
-interface Run {
+/** A queue's buffer and pulls, from one starting offset on. */
+export interface Run {
   readonly queue: ProcessQueue;
   readonly loop: PullLoop;
 }
 
 /** Watches one owned queue's progress, for the status and for events. It changes nothing about consumption. */
 export class QueueMonitor {
-  readonly #parts: ConsumerParts;
+  readonly #member: Member;
   readonly #queue: MessageQueue;
-  readonly #source: string;
+  readonly #source: ProblemSource;
   #offset = -1;
   #movedAt = now();
   #askedAt = now();
   #stalled = false;
 
-  constructor(parts: ConsumerParts, queue: MessageQueue) {
-    this.#parts = parts;
+  constructor(member: Member, queue: MessageQueue) {
+    this.#member = member;
     this.#queue = queue;
     this.#source = `stall ${queueKey(queue)}`;
   }
@@ -39,18 +41,18 @@ export class QueueMonitor {
   tick({ queue, loop }: Run, at: number): void {
     const { committable: offset, gate } = queue;
     // A lite pull consumer that commits by hand may leave messages unfinished for as long as it likes.
-    const expected = this.#parts.traits.autoCommit ? queue.hasUnfinished : queue.blockedByUnfinished;
+    const expected = this.#member.traits.autoCommit ? queue.hasUnfinished : queue.blockedByUnfinished;
     if (offset !== this.#offset || !queue.hasUnfinished) this.#movedAt = at;
     this.#offset = offset;
     const stalledMs = Math.round(at - this.#movedAt);
-    const stalled = expected && !gate.paused && stalledMs > this.#parts.config.stalledAfterMs;
+    const stalled = expected && !gate.paused && stalledMs > this.#member.config.stalledAfterMs;
     if (stalled && !this.#stalled) this.#reportStall(offset, stalledMs);
     if (this.#stalled && !stalled) this.end();
     this.#stalled = stalled;
 
     if (at - Math.max(loop.answeredAt, this.#askedAt) < (gate.paused ? PAUSED_STALE_END_MS : STALE_END_MS)) return;
     this.#askedAt = at;
-    this.#parts.instance.queues.maxOffset(this.#queue).then(
+    this.#member.instance.queues.maxOffset(this.#queue).then(
       (maxOffset) => (loop.maxOffset = Math.max(loop.maxOffset ?? 0, maxOffset)),
       // Heartbeats report the outage.
       () => undefined,
@@ -59,7 +61,7 @@ export class QueueMonitor {
 
   /** The position has jumped from `from` to `to` without the messages between being consumed. */
   moved(from: number, to: number, reason: keyof typeof WHY_MOVED): void {
-    const { health } = this.#parts;
+    const { health } = this.#member;
     const queue = this.#queue;
     // 0 is how "from the beginning" is asked for, wherever the beginning is.
     if (from === to || (from === 0 && reason === 'expired')) return;
@@ -82,13 +84,13 @@ export class QueueMonitor {
   }
 
   end(): void {
-    this.#parts.health.clear(this.#source);
+    this.#member.health.clear(this.#source);
   }
 
   #reportStall(offset: number, stalledMs: number): void {
-    const { health } = this.#parts;
+    const { health } = this.#member;
     const key = queueKey(this.#queue);
-    const message = `${key} has stood at offset ${offset} for ${stalledMs} ms. That message's work hangs or keeps failing.`;
+    const message = `${key} has not moved from offset ${offset} for ${stalledMs} ms. That message's work hangs or keeps failing.`;
     health.raise(this.#source, key, new RocketMQError('STALLED', message, { retriable: true }));
     health.emit('stalled', { queue: this.#queue, offset, stalledMs });
   }

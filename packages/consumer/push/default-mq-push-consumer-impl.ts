@@ -1,5 +1,6 @@
+import { type Dispatcher, RETRY } from '../../dispatch/feed';
+import { decideRetry } from '../../dispatch/retry-decision';
 import { TraceDispatcher } from '../../trace/trace-dispatcher';
-import type { ConsumeDirectlyBody } from '../../protocol/bodies';
 import { DELAY_LEVELS_MS } from '../../protocol/codes';
 import { MessageExt } from '../../protocol/message-ext';
 import { retryTopicOf, topicRule } from '../../protocol/names';
@@ -7,15 +8,15 @@ import { type SelectorInput, toSelector } from '../../protocol/selector';
 import { IllegalStateError } from '../../support/errors';
 import { callback, integer, readOptions, refuse } from '../../support/options';
 import { ConsumerImpl } from '../consumer-impl';
-import type { ConsumerTraits } from '../consumer-parts';
-import { DEAD_LETTER } from '../send-back';
-import type { Wiring } from '../wiring';
+import type { ConsumerTraits, Member } from '../group/member';
+import type { Face } from '../running-consumer';
+import { DEAD_LETTER, type SendBack } from '../send-back';
 import { consumeDirectly } from './consume-directly';
 import { ConsumeMessageConcurrentlyService } from './consume-message-concurrently-service';
 import { ConsumeMessageOrderlyService } from './consume-message-orderly-service';
-import type { ConsumeMessageService } from './consume-message-service';
-import { withAround, withHooks, withTrace } from './hooked-listener';
+import { callTraced, withAround, withHooks } from './hooked-listener';
 import type { ConsumeMessageHook, MessageListener } from './listener';
+import { ListenerDispatcher } from './listener-dispatcher';
 import { checkPushOptions, pushAdvice, type PushConfig, pushRules } from './push-options';
 import { TopicListeners } from './topic-listeners';
 
@@ -23,9 +24,11 @@ const listenerRule = callback<MessageListener>();
 
 /** The push consumer behind its public face: its listeners, and the service that calls them. */
 export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
+  /** Set at the start, with `enableTrace`. */
+  trace: TraceDispatcher | undefined;
   readonly #listeners = new TopicListeners();
   readonly #hooks: ConsumeMessageHook[] = [];
-  #service: ConsumeMessageService | undefined;
+  #dispatcher: ListenerDispatcher | undefined;
 
   setListener(listener: MessageListener): void {
     this.#listeners.defaultListener = listenerRule(listener, 'The listener');
@@ -45,28 +48,29 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
       this.subscribe(topic, this.#listeners.add(topic, current, added, listener));
       return;
     }
-    if (this.#service && !listener) this.#listeners.requireListeners(topic, added);
+    if (this.running && !listener) this.#listeners.requireListeners(topic, added);
     this.subscribe(topic, added);
     this.#listeners.replace(topic, added, listener);
   }
 
   setConcurrency(concurrency: number): void {
     this.requireRunning('change the concurrency');
-    this.#service?.setConcurrency(pushRules.consumeConcurrency(concurrency, 'consumeConcurrency'));
+    this.#dispatcher?.pool.resize(pushRules.consumeConcurrency(concurrency, 'consumeConcurrency'));
   }
 
   async sendMessageBack(message: MessageExt, delayLevel: number): Promise<void> {
-    const { sendBack } = this.requireRunning('send a message back').parts;
+    const { sendBack } = this.requireRunning('send a message back');
     if (!(message instanceof MessageExt)) refuse('The message', 'one that a consumer received', message);
     integer(DEAD_LETTER, DELAY_LEVELS_MS.length)(delayLevel, 'delayLevel');
     if (delayLevel !== DEAD_LETTER && this.config.messageModel === 'BROADCASTING') {
       throw new IllegalStateError('A broadcast group reads no retry topic. Use context.retry(message).');
     }
-    await sendBack.send(message, this.#service?.isExhausted(message) ? DEAD_LETTER : delayLevel);
+    const isExhausted = decideRetry(RETRY, message.reconsumeTimes, this.config).kind === 'deadLetter';
+    await sendBack.send(message, isExhausted ? DEAD_LETTER : delayLevel);
   }
 
   protected override get responsive(): boolean {
-    return this.#service?.responsive ?? true;
+    return this.#dispatcher?.responsive ?? true;
   }
 
   protected readConfig(): PushConfig {
@@ -90,26 +94,35 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
     };
   }
 
-  protected createReader({ config, instance, health, sendBack }: Wiring<PushConfig>): ConsumeMessageService {
-    const { consumerGroup: group, aroundConsume, traceTopic, logger } = config;
+  protected createFace(member: Member, sendBack: SendBack): Face {
+    const { config } = this;
+    const { instance, health } = member;
+    const { consumerGroup: group, traceTopic, logger } = config;
+    if (config.enableTrace) this.trace = new TraceDispatcher({ instance, group, traceTopic, logger });
+    const Service = config.consumeOrderly ? ConsumeMessageOrderlyService : ConsumeMessageConcurrentlyService;
+    return {
+      reader: new Service({ config, health, sendBack, dispatcher: this.createDispatcher(member) }),
+      consumeDirectly: (record, brokerName) =>
+        consumeDirectly({ listener: this.#route, config, namespace: instance.namespace }, record, brokerName),
+      tick: (at) => this.#dispatcher?.tick(at),
+      close: () => this.trace?.close(),
+    };
+  }
+
+  /** What takes the messages out of the queues. A container has its own. */
+  protected createDispatcher({ health }: Member): Dispatcher<MessageExt> {
+    const { config, trace, pauses } = this;
+    const { aroundConsume } = config;
     // The listener is chosen before aroundConsume runs, since subscriptions may change while that waits.
     const routed: MessageListener = aroundConsume
       ? (messages, context) => withAround(this.#listeners.listenerOf(messages[0]), aroundConsume)(messages, context)
       : this.#route;
-    let listener = withHooks(routed, this.#hooks, group, health);
-    if (config.enableTrace) {
-      const trace = new TraceDispatcher({ instance, group, traceTopic, logger });
-      this.defer(() => trace.close());
-      listener = withTrace(listener, trace);
-    }
-    const Service = config.consumeOrderly ? ConsumeMessageOrderlyService : ConsumeMessageConcurrentlyService;
+    const hooked = withHooks(routed, this.#hooks, config.consumerGroup, health);
+    const listener: MessageListener = trace
+      ? (messages, context) => callTraced(trace, messages, context, () => hooked(messages, context))
+      : hooked;
     const { belongTogether } = this.#listeners;
-    return (this.#service = new Service({ config, health, sendBack, pauses: this.pauses, listener, belongTogether }));
-  }
-
-  protected consumeDirectly(record: Buffer, brokerName: string): Promise<ConsumeDirectlyBody> {
-    const { namespace } = this.requireRunning('consume a message').parts.instance;
-    return consumeDirectly({ listener: this.#route, config: this.config, namespace }, record, brokerName);
+    return (this.#dispatcher = new ListenerDispatcher({ config, health, pauses, listener, belongTogether }));
   }
 
   readonly #route: MessageListener = (messages, context) => this.#listeners.listenerOf(messages[0])(messages, context);

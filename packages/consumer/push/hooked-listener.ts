@@ -1,5 +1,7 @@
+import { callAround } from '../../dispatch/around';
+import type { MessageExt } from '../../protocol/message-ext';
 import type { TraceDispatcher } from '../../trace/trace-dispatcher';
-import { describeThrown, IllegalStateError } from '../../support/errors';
+import { describeThrown } from '../../support/errors';
 import type { Health } from '../health';
 import {
   type AroundConsume,
@@ -9,26 +11,9 @@ import {
   type MessageListener,
 } from './listener';
 
-/** Puts the user's wrapper around a listener. The listener's own outcome decides, so a wrapper cannot lose a failure. */
+/** Puts the user's wrapper around a listener. */
 export function withAround(listener: MessageListener, around: AroundConsume): MessageListener {
-  return async (messages, context) => {
-    let outcome: Promise<unknown> | undefined;
-    let ended: Promise<unknown> | undefined;
-    try {
-      await around(messages, () => {
-        outcome = new Promise((resolve) => resolve(listener(messages, context)));
-        // The wrapper may not await it.
-        ended = outcome.catch(() => undefined);
-        return outcome;
-      });
-    } catch (error) {
-      // The call lasts as long as the listener runs, or its retry would overlap with it.
-      await ended;
-      throw error;
-    }
-    if (!outcome) throw new IllegalStateError('aroundConsume returned without calling next().');
-    return outcome;
-  };
+  return (messages, context) => callAround(around, messages, () => listener(messages, context));
 }
 
 /** Calls hooks, which may be added later, before and after a listener. */
@@ -60,17 +45,20 @@ export function withHooks(
   return (messages, context) => (hooks.length === 0 ? listener(messages, context) : hooked(messages, context));
 }
 
-/** Records each call of a listener in the message trace. */
-export function withTrace(listener: MessageListener, trace: TraceDispatcher): MessageListener {
-  return async (messages, context) => {
-    const record = trace.consuming([...messages]);
-    try {
-      const result = await listener(messages, context);
-      record(context.signal.aborted ? 'TIME_OUT' : asksForRetry(result) ? 'FAILED' : 'SUCCESS');
-      return result;
-    } catch (error) {
-      record('EXCEPTION');
-      throw error;
-    }
-  };
+/** Records a listener call in the message trace. */
+export async function callTraced(
+  trace: TraceDispatcher,
+  messages: readonly MessageExt[],
+  context: { readonly signal: AbortSignal },
+  call: () => unknown,
+): Promise<unknown> {
+  const record = trace.consuming(messages);
+  try {
+    const result = await call();
+    record(context.signal.aborted ? 'TIME_OUT' : asksForRetry(result) ? 'FAILED' : 'SUCCESS');
+    return result;
+  } catch (error) {
+    record('EXCEPTION');
+    throw error;
+  }
 }

@@ -1,48 +1,52 @@
+import { ACK, type Feed, type Outcome, REJECT, RELEASE } from '../../dispatch/feed';
 import type { MessageExt } from '../../protocol/message-ext';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { InvalidArgumentError } from '../../support/errors';
 import { duration, optional, readOptions } from '../../support/options';
-import type { ProcessQueue } from '../pull/process-queue';
 import type { ConsumeContext, MessageBatch } from './listener';
-
-/** Carries out the settlements that take more than moving the offset. */
-export interface Settler {
-  consumed(queue: ProcessQueue, message: MessageExt): void;
-  retry(queue: ProcessQueue, message: MessageExt, delayMs: number | undefined): void;
-  deadLetter(queue: ProcessQueue, message: MessageExt): void;
-  release(queue: ProcessQueue, message: MessageExt): void;
-}
 
 const retryRules = { delayMs: optional(duration()) };
 
-/** One listener call. It is the listener's `context`, and costs nothing more until a method of that is used. */
+/**
+ * One listener call. It is the listener's `context`, and costs nothing more until a method of that is used. What is not
+ * for listeners is static.
+ */
 export class ListenerCall implements ConsumeContext {
-  readonly #queue: ProcessQueue;
-  readonly #settler: Settler;
+  readonly #feed: Feed<MessageExt>;
   readonly #messages: MessageBatch;
   #unsettled: Set<MessageExt> | undefined;
   #controller: AbortController | undefined;
-  #over = false;
+  #closed = false;
 
-  constructor(queue: ProcessQueue, settler: Settler, messages: MessageBatch) {
-    this.#queue = queue;
-    this.#settler = settler;
+  constructor(feed: Feed<MessageExt>, messages: MessageBatch) {
+    this.#feed = feed;
     this.#messages = messages;
   }
 
-  /** Ends a call, and gives the messages that it left unsettled. Later settlements do nothing. */
-  static close(call: ListenerCall): readonly MessageExt[] {
-    if (call.#over) return [];
-    call.#over = true;
-    return call.#unsettled ? [...call.#unsettled] : call.#messages;
+  /** A copy, as listeners sort and shift what they are given. */
+  static copyMessages(call: ListenerCall): MessageBatch {
+    return call.#messages.slice() as MessageBatch;
+  }
+
+  /** Settles the messages that a call has left unsettled, and gives them. Later settlements do nothing. */
+  static close(call: ListenerCall, outcome: Outcome): readonly MessageExt[] {
+    if (call.#closed) return [];
+    call.#closed = true;
+    const messages = call.#unsettled ? [...call.#unsettled] : call.#messages;
+    for (const message of messages) call.#feed.settle(message, outcome);
+    return messages;
   }
 
   static abort(call: ListenerCall, reason: Error): void {
     (call.#controller ??= new AbortController()).abort(reason);
   }
 
+  static abortReason(call: ListenerCall): Error | undefined {
+    return call.#controller?.signal.reason as Error | undefined;
+  }
+
   get messageQueue(): MessageQueue {
-    return this.#queue.queue;
+    return this.#messages[0].messageQueue;
   }
 
   get signal(): AbortSignal {
@@ -50,30 +54,29 @@ export class ListenerCall implements ConsumeContext {
   }
 
   get stopping(): AbortSignal {
-    return this.#queue.stopping;
+    return this.#feed.stopping;
   }
 
   ack(message: MessageExt): void {
-    if (this.#claim(message)) this.#settler.consumed(this.#queue, message);
+    this.#settle(message, ACK);
   }
 
-  retry(message: MessageExt, options?: { readonly delayMs?: number | undefined }): void {
-    const delayMs = options === undefined ? undefined : readOptions('context.retry()', options, retryRules).delayMs;
-    if (this.#claim(message)) this.#settler.retry(this.#queue, message, delayMs);
+  retry(message: MessageExt, options: { readonly delayMs?: number | undefined } = {}): void {
+    this.#settle(message, { kind: 'retry', ...readOptions('context.retry()', options, retryRules) });
   }
 
   deadLetter(message: MessageExt): void {
-    if (this.#claim(message)) this.#settler.deadLetter(this.#queue, message);
+    this.#settle(message, REJECT);
   }
 
   release(message: MessageExt): void {
-    if (this.#claim(message)) this.#settler.release(this.#queue, message);
+    this.#settle(message, RELEASE);
   }
 
-  #claim(message: MessageExt): boolean {
-    if (this.#over) return false;
-    if ((this.#unsettled ??= new Set(this.#messages)).delete(message)) return true;
-    if (this.#messages.includes(message)) return false;
-    throw new InvalidArgumentError('A context settles only the messages of its own listener call, one at a time.');
+  #settle(message: MessageExt, outcome: Outcome): void {
+    if (this.#closed) return;
+    if ((this.#unsettled ??= new Set(this.#messages)).delete(message)) this.#feed.settle(message, outcome);
+    else if (!this.#messages.includes(message))
+      throw new InvalidArgumentError('A context settles only the messages of its own listener call, one at a time.');
   }
 }

@@ -39,7 +39,10 @@ export interface ConsumeContext {
 /** The messages of one call: at least one, all of one topic and queue and for this listener, in offset order. */
 export type MessageBatch = [MessageExt, ...MessageExt[]];
 
-/** Resolving consumes the messages. Throwing, or returning RECONSUME_LATER or SUSPEND_CURRENT_QUEUE_A_MOMENT, retries them. */
+/**
+ * Return normally to acknowledge the messages. To have them retried, throw, or return RECONSUME_LATER or
+ * SUSPEND_CURRENT_QUEUE_A_MOMENT.
+ */
 export type MessageListener = (messages: MessageBatch, context: ConsumeContext) => unknown;
 
 /** Wraps each listener call. It must call `next` once; the listener's outcome counts whatever the wrapper returns. */

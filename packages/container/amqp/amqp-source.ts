@@ -16,7 +16,7 @@ const reader: MessageReader<AmqpMessage> = {
 };
 
 /** Keeps one connection at a time, and moves on to the next node when it fails. */
-class AmqpSession implements SourceSession {
+class AmqpSession implements SourceSession<AmqpMessage> {
   readonly #config: AmqpConfig;
   readonly #host: SourceHost<AmqpMessage>;
   #connection: AmqpConnection | undefined;

@@ -1,9 +1,10 @@
 import { clearTimeout, setImmediate, setTimeout } from '../../support/timers';
 import type { Channel, ConsumeMessage } from 'amqplib';
+import type { Outcome } from '../../dispatch/feed';
+import { ListFeed } from '../../dispatch/list-feed';
 import { ConnectionError, messageOf, quote } from '../../support/errors';
 import { optional } from '../../support/options';
-import type { Feed } from '../inbox';
-import type { Settlement, SourceHost } from '../source';
+import type { SourceHost } from '../source';
 import { AckLedger } from './ack-ledger';
 import { type AmqpConfig, type AmqpMessage, shortString } from './options';
 import type { Parking, ParkingReason } from './parking';
@@ -28,7 +29,7 @@ export class ConsumerChannel {
   readonly #config: AmqpConfig;
   readonly #host: SourceHost<AmqpMessage>;
   readonly #parking: Parking | undefined;
-  readonly #feed: Feed<AmqpMessage>;
+  readonly #feed: ListFeed<AmqpMessage>;
   readonly #ledger = new AckLedger();
   readonly #consumers = new Map<string, Set<Consumer>>();
   readonly #timers = new Set<NodeJS.Timeout>();
@@ -41,7 +42,7 @@ export class ConsumerChannel {
     this.#config = config;
     this.#host = host;
     this.#parking = parking;
-    this.#feed = host.openFeed();
+    this.#feed = new ListFeed('channel', host.dispatcher, (message, outcome) => this.#settle(message, outcome));
     channel.on('error', (cause: unknown) => {
       host.interrupted(new ConnectionError(`RabbitMQ closed a channel: ${quote(messageOf(cause), 400)}`, { cause }));
     });
@@ -122,28 +123,27 @@ export class ConsumerChannel {
     this.#ledger.delivered(fields.deliveryTag);
     // Decided on arrival, because a crash or a lost channel returns a message without any settlement.
     if (parking?.isDue(message)) this.#park(parking, message, 'delivery-limit');
-    else if (parking?.holdBack) void parking.holdBack.then(() => this.#offer(message));
-    else this.#offer(message);
+    else if (parking?.holdBack) void parking.holdBack.then(() => this.#feed.push(message));
+    else this.#feed.push(message);
   }
 
-  #offer(message: AmqpMessage): void {
-    this.#feed.push({ messages: [message], settle: this.#settle });
-  }
-
-  readonly #settle = (message: AmqpMessage, settlement: Settlement): void => {
+  /** A message is released only as the channel closes, which requeues it. Nothing may be settled after that. */
+  #settle(message: AmqpMessage, outcome: Outcome): void {
     const parking = this.#parking;
-    if (settlement === 'ack') {
+    if (outcome.kind === 'release') return;
+    if (outcome.kind === 'ack') {
       this.#ledger.acknowledged(message.fields.deliveryTag);
       this.#flushSoon();
-    } else if (settlement === 'requeue' && message.fields.redelivered) {
+    } else if (outcome.kind === 'retry' && message.fields.redelivered) {
       // RabbitMQ hands a requeued message straight back, so one that keeps failing would spin.
       this.#after(requeueDelayOf(message, this.#config), () => {
         if (parking?.isDue(message)) this.#park(parking, message, 'delivery-limit');
         else this.#refuse(message, true);
       });
-    } else if (settlement === 'unconvertible' && parking) this.#park(parking, message, settlement);
-    else this.#refuse(message, settlement === 'requeue');
-  };
+    } else if (outcome.kind === 'deadLetter' && outcome.reason === 'undecodable' && parking) {
+      this.#park(parking, message, 'unconvertible');
+    } else this.#refuse(message, outcome.kind === 'retry');
+  }
 
   /** Rejects a message once it has a copy, so that a dead-letter exchange still gets it. Without a copy, it stays here. */
   #park(parking: Parking, message: AmqpMessage, reason: ParkingReason): void {
@@ -151,7 +151,7 @@ export class ConsumerChannel {
       this.#beingParked.delete(task);
       if (copied) this.#refuse(message, false);
       // The listener may yet succeed. If it does not, parking is tried again.
-      else if (reason === 'delivery-limit') this.#offer(message);
+      else if (reason === 'delivery-limit') this.#feed.push(message);
       else this.#after(this.#config.requeueDelayMs, () => this.#park(parking, message, reason));
     });
     this.#beingParked.add(task);
@@ -202,6 +202,6 @@ export class ConsumerChannel {
     this.#closed = true;
     this.#consumers.clear();
     for (const timer of this.#timers) clearTimeout(timer);
-    this.#feed.lose();
+    this.#feed.abort();
   }
 }

@@ -1,4 +1,4 @@
-import { within } from '../../support/time';
+import { within } from './time';
 
 /** Something to wait for, that can happen again and again. */
 export class Notifier {

@@ -1,5 +1,5 @@
 /** What may stop a queue's messages being handed out, and the work still running on them. It outlives seeks and resets. */
-export class QueueGate {
+export class Gate {
   paused = false;
   /** By `now()`: until when an orderly consumer may trust its lock. */
   leaseUntil = Infinity;

@@ -1,0 +1,57 @@
+import type { Gate } from './gate';
+
+/** Why a message becomes a dead letter. The user's code did not ask for `undecodable`, so no broker may discard it. */
+export type DeadLetterReason = 'retries exhausted' | 'rejected' | 'undecodable';
+
+/** What becomes of a message that was handed out. `release` gives it back without using up an attempt. */
+export type Outcome =
+  | { readonly kind: 'ack' }
+  | { readonly kind: 'retry'; readonly delayMs?: number | undefined }
+  | { readonly kind: 'deadLetter'; readonly reason: DeadLetterReason }
+  | { readonly kind: 'release' };
+
+/** Constants, so that settling a message allocates nothing. */
+export const ACK: Outcome = { kind: 'ack' };
+export const RETRY: Outcome = { kind: 'retry' };
+export const REJECT: Outcome = { kind: 'deadLetter', reason: 'rejected' };
+export const RELEASE: Outcome = { kind: 'release' };
+
+/** A source of messages that can be settled, such as an owned queue. A message stays in it until a worker is free. */
+export interface Feed<M> {
+  /** A feed that replaces another, as after a reset, has the same key. Orderly calls of one key never overlap. */
+  readonly key: string;
+  /** Whether only one call may run at a time. */
+  readonly orderly: boolean;
+  /** Whether it holds retries only. It is mostly empty, so no worker is kept free for it. */
+  readonly isRetry: boolean;
+  readonly gate: Gate;
+  /** True once it hands out nothing more. Messages that were taken can still be settled. */
+  readonly stopped: boolean;
+  /** Fires when `stopped` becomes true. */
+  readonly stopping: AbortSignal;
+  /** How many messages `take` could give now, at most. */
+  available(at: number): number;
+  /** The next message, if the gate is open at the time `at`. After undefined, the feed wakes its dispatcher. */
+  take(at: number): M | undefined;
+  /** Undoes the last `take`. */
+  putBack(message: M): void;
+  /** Call it at most once for each message taken. Work that it starts in the background is counted by the gate. */
+  settle(message: M, outcome: Outcome): void;
+  /** For statistics: how long a call took. */
+  noteCall?(ms: number): void;
+}
+
+/** Takes messages out of feeds, and gives them to the user's code. */
+export interface Dispatcher<M> {
+  /** `feed.take` may give something. */
+  wake(feed: Feed<M>): void;
+  /** Work on a stopped feed no longer counts. This fires its calls' signals, and releases what they have not settled. */
+  abort(feed: Feed<M>): void;
+}
+
+/** How many messages these feeds could give now, at most. */
+export function availableIn<M>(feeds: Iterable<Feed<M>>, at: number): number {
+  let count = 0;
+  for (const feed of feeds) count += feed.available(at);
+  return count;
+}
