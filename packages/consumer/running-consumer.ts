@@ -17,6 +17,7 @@ import { asOutage, Health } from './health';
 import { CheckedOffsetStore } from './offsets/checked-offset-store';
 import { LocalFileOffsetStore } from './offsets/local-file-offset-store';
 import type { ConsumerStore } from './offsets/offset-store';
+import { QueueProbe } from './offsets/queue-probe';
 import { RemoteBrokerOffsetStore } from './offsets/remote-broker-offset-store';
 import type { Pauses } from './pauses';
 import { Budget } from './pull/budget';
@@ -78,7 +79,8 @@ export class RunningConsumer {
       onUndecodable: (queue, message, cause, onSafe) => this.#setAside(queue, message, cause, onSafe),
     };
     const store = storeFor(config, instance);
-    const tools = (this.tools = { store, host, reader, pauses, puller: new PullAPIWrapper(member, host.budget) });
+    const probe = new QueueProbe(instance.queues, consumerGroup);
+    const tools = (this.tools = { store, probe, host, reader, pauses, puller: new PullAPIWrapper(member, host.budget) });
     this.rebalance = new RebalanceImpl(member, store, (options) => new OwnedQueue(member, tools, options));
     this.#answers = new BrokerAnswers(member, this.rebalance, consumeDirectly);
     instance.registerConsumer(this.#answers);

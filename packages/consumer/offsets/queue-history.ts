@@ -6,7 +6,7 @@ import { now, within } from '../../support/time';
 import type { Member } from '../group/member';
 import type { ProcessQueue } from '../pull/process-queue';
 import type { Landmark } from './landmark';
-import { type ProbeResult, QueueProbe } from './queue-probe';
+import type { ProbeResult, QueueProbe } from './queue-probe';
 import type { ConsumerStore } from './offset-store';
 
 /** How often a queue that moves is checked, and gets a new landmark. */
@@ -61,10 +61,10 @@ export class QueueHistory {
   #checkedAt = now();
   #nextUpdateAt = 0;
 
-  constructor(member: Member, store: ConsumerStore, options: HistoryOptions) {
+  constructor(member: Member, { store, probe }: { store: ConsumerStore; probe: QueueProbe }, options: HistoryOptions) {
     this.#member = member;
     this.#store = store;
-    this.#probe = new QueueProbe(member.instance.queues, member.config.consumerGroup);
+    this.#probe = probe;
     this.#options = options;
   }
 

@@ -8,6 +8,7 @@ import type { QueueLocks } from '../group/queue-locks';
 import { ABORT_GRACE_MS } from '../group/timings';
 import type { ConsumerStore } from '../offsets/offset-store';
 import { QueueHistory } from '../offsets/queue-history';
+import type { QueueProbe } from '../offsets/queue-probe';
 import type { Pauses } from '../pauses';
 import type { QueueStatus } from '../status';
 import { OwnershipCheck } from './ownership-check';
@@ -23,6 +24,7 @@ import type { QueueReader } from './queue-reader';
 /** What all owned queues of a consumer are read with. */
 export interface PullTools {
   readonly store: ConsumerStore;
+  readonly probe: QueueProbe;
   readonly puller: PullAPIWrapper;
   readonly host: ProcessQueueHost;
   readonly reader: QueueReader;
@@ -96,7 +98,7 @@ export class OwnedQueue {
       finished: () => this.#run?.queue.committable,
       onMoved: (offset, byPeer) => this.reset(offset, byPeer ? 'moved' : 'reset'),
     }));
-    this.#history = new QueueHistory(member, store, {
+    this.#history = new QueueHistory(member, tools, {
       queue,
       run: () => (lock.ended ? undefined : this.#run?.queue),
       rewind: (offset) => this.#jump(offset),
