@@ -122,6 +122,11 @@ export class QueueApi {
     }
   }
 
+  /** Has the broker create a group by a pull. It pulls at the queue's end, as a message may be megabytes long. */
+  async createGroup(consumerGroup: string, queue: MessageQueue): Promise<void> {
+    await this.pull({ consumerGroup, queue, offset: await this.maxOffset(queue), maxMessages: 1 });
+  }
+
   /** The offset that the next message will get. */
   async maxOffset({ topic, brokerName, queueId }: MessageQueue): Promise<number> {
     const address = this.#routes.reader(brokerName);
@@ -178,7 +183,7 @@ export class QueueApi {
       );
     if ((await store([ResponseCode.SUBSCRIPTION_GROUP_NOT_EXIST])).code === ResponseCode.SUCCESS) return;
     // A heartbeat creates a group, but a proxy keeps heartbeats to itself. A pull creates it too.
-    await this.pull({ consumerGroup, queue, offset, maxMessages: 1 });
+    await this.createGroup(consumerGroup, queue);
     await store();
   }
 }

@@ -24,6 +24,8 @@ export interface AbandonedLocksOptions {
 
 /** Releases the locks of dead members on one broker, so that the next owners need not wait a minute for them to expire. */
 export class AbandonedLocks {
+  /** When the last check began that left no dead member's lock to release. */
+  clearedAt = -Infinity;
   readonly #options: AbandonedLocksOptions;
   /** When each peer was last listed. One that has no seat locks under its id. */
   readonly #listedAt = new Map<string, number>();
@@ -80,7 +82,9 @@ export class AbandonedLocks {
     if (overdue.length < names.length) this.#dueAt = Math.min(this.#dueAt, at + SOON_MS);
     const queues = deadPeers > this.#deadPeers.released ? allQueues() : refused();
     if (queues.length > 0) await Promise.all(overdue.map((name) => release(name, queues)));
-    if (overdue.length === names.length) this.#deadPeers.released = deadPeers;
+    if (overdue.length < names.length) return;
+    this.#deadPeers.released = deadPeers;
+    this.clearedAt = startedAt;
   }
 
   async #abandonedNames(term: Term): Promise<string[]> {

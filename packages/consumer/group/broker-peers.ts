@@ -108,6 +108,11 @@ export class BrokerPeers {
     return this.#watch.absent;
   }
 
+  /** Whether the locks of all members that are known to be dead have been released since `time`. */
+  hasClearedSince(time: number): boolean {
+    return (this.#abandoned?.clearedAt ?? -Infinity) > time;
+  }
+
   /** Whether queues or locks on this broker are stuck, or the peer is absent here. */
   suspects(clientId: string): boolean {
     if (this.#peerQueues.anyStuck || this.absent.includes(clientId)) return true;

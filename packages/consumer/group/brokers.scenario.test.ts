@@ -82,7 +82,9 @@ test.concurrent('100 to 200 are read from the slave, the master returns holding 
   await idle();
   // The slave's copy of the offsets is old, as it is for up to a minute on 5.x.
   const stale = { consumerGroup: group, topic, queueId: 0, commitOffset: 30 };
-  await cluster.call('broker-a-slave', RequestCode.UPDATE_AND_CREATE_SUBSCRIPTIONGROUP, {}, { groupName: group });
+  // A 5.x slave takes offsets only for a group that it has. A 4.9 slave needs none, and refuses to create one.
+  if (cluster.version !== '4.9.7')
+    await cluster.call('broker-a-slave', RequestCode.UPDATE_AND_CREATE_SUBSCRIPTIONGROUP, {}, { groupName: group });
   await cluster.call('broker-a-slave', RequestCode.UPDATE_CONSUMER_OFFSET, stale);
   member.pause();
   await cluster.publish(topic, bodies(100, 200));

@@ -281,15 +281,18 @@ export class RebalanceImpl {
   }
 
   #take(key: string, queue: MessageQueue, selector: MessageSelector): void {
-    const locks = this.#isShared() ? this.#peersOn(queue.brokerName).queueLocks : undefined;
+    const peers = this.#isShared() ? this.#peersOn(queue.brokerName) : undefined;
     const onEnded = (): void => {
       this.owned.delete(key);
       // It may have become ours again while it was being released.
       this.#roundDueAt = 0;
     };
-    const isAlone = (): boolean => this.#membership.alone;
+    const isHolderUnknown = (since: number): boolean => this.#membership.alone && !!peers?.hasClearedSince(since);
     const routeChecked = (): Promise<unknown> | undefined => this.#lastRoute;
-    this.owned.set(key, this.#own({ queue, selector, locks, isAlone, routeChecked, onEnded }));
+    this.owned.set(
+      key,
+      this.#own({ queue, selector, locks: peers?.queueLocks, isHolderUnknown, routeChecked, onEnded }),
+    );
   }
 
   #announce(topic: string, queues: MessageQueue[]): void {

@@ -173,6 +173,19 @@ describe('a member that vanishes', () => {
     expect(await committed()).toEqual([1, 1]);
   });
 
+  test.concurrent('has its locks released by its only peer, however slowly the broker answers', async () => {
+    const { topic, start, idle } = await stage(cluster, [], { queues: 2 });
+    const [faults, peerFaults] = await Promise.all([cluster.faults(), cluster.faults()]);
+    const absent = await start(undefined, { namesrvAddr: faults.namesrvAddr, drainTimeoutMs: 100 });
+    const peer = await start(undefined, { namesrvAddr: peerFaults.namesrvAddr });
+    await sharedEvenly([absent, peer], topic, 2);
+    peerFaults.intercept(RequestCode.GET_CONSUMER_LIST_BY_GROUP, () => sleep(1800));
+    await faults.refuseConnections();
+    await cluster.publish(topic, bodies(0, 2));
+    await idle();
+    expect(faultsOf(peer)).toEqual([]);
+  });
+
   test.concurrent('with no peer to see it does not hold up a lone successor', async () => {
     const { start, idle } = await stage(cluster, ['0']);
     const faults = await cluster.faults();

@@ -7,7 +7,6 @@
  *   FROZEN_MS < DEAD_AFTER_MS              a member whose locks may have been released knows it before it goes on
  *   HOLDERS_FIRST_MS < SETTLE_MS           after a restart, owners have their locks again before any queue moves
  *   ROUTE_INTERVAL_MS < NEW_MASTER_MS      every running member finds a new master before it is taken for absent
- *   ABSENCE_GRACE_MS < ALONE_MS            a dead member's locks are released before a lone member goes on without them
  *   HAND_BACK_MS < HANDOVER_SLACK_MS       the last commit and the unlock still come before the next owner stops waiting
  */
 

@@ -118,7 +118,7 @@ export class StartOffsets {
     const { consumerGroup } = this.#config;
     const onePerBroker = new Map(starts.map((start) => [start.queue.brokerName, start])).values();
     await fanOut(onePerBroker, (start) =>
-      this.#instance.queues.pull({ consumerGroup, ...start, maxMessages: 1 }).catch((error: unknown) => {
+      this.#instance.queues.createGroup(consumerGroup, start.queue).catch((error: unknown) => {
         // The group is created even if the queue cannot be read now. Where it is not, the commit says so.
         if (!isRefusal(error, ResponseCode.NO_PERMISSION, ResponseCode.INVALID_PARAMETER, ResponseCode.SYSTEM_ERROR))
           throw error;

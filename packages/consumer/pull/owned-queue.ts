@@ -36,7 +36,7 @@ export interface OwnedQueueOptions {
   readonly selector: MessageSelector;
   /** Undefined when the queue is not shared with other members. */
   readonly locks: QueueLocks | undefined;
-  readonly isAlone: () => boolean;
+  readonly isHolderUnknown: (refusedAt: number) => boolean;
   /** Resolves when the route has been looked at once more, as a shutdown does before its last commits. */
   readonly routeChecked: () => Promise<unknown> | undefined;
   readonly onEnded: () => void;
@@ -70,7 +70,7 @@ export class OwnedQueue {
   #released: Promise<void> | undefined;
 
   constructor(member: Member, tools: PullTools, options: OwnedQueueOptions) {
-    const { queue, selector, locks, isAlone } = options;
+    const { queue, selector, locks, isHolderUnknown } = options;
     const { store, pauses } = tools;
     this.queue = queue;
     this.key = queueKey(queue);
@@ -85,7 +85,7 @@ export class OwnedQueue {
     const lock = (this.lock = new QueueLock(member, {
       queue,
       locks,
-      isAlone,
+      isHolderUnknown,
       onSecured: () => (this.#run ? this.follow(now()) : void (this.#opened ??= this.#open())),
       onDelayed: () => this.#onAttempted(),
       onLost: () => this.#lose(),

@@ -15,8 +15,8 @@ export interface QueueLockOptions {
   readonly queue: MessageQueue;
   /** Undefined when the queue is not shared with other members, and so needs no lock. */
   readonly locks: QueueLocks | undefined;
-  /** Whether the broker lists no other member, so that the lock must be a dead process's. */
-  readonly isAlone: () => boolean;
+  /** Whether the broker lists no other member, and releasing the locks of the known dead has not helped. */
+  readonly isHolderUnknown: (refusedAt: number) => boolean;
   /** The queue may be consumed, for the first time or again. */
   readonly onSecured: () => void;
   /** The first request has not brought the lock. */
@@ -117,7 +117,7 @@ export class QueueLock implements LockHolder {
   }
 
   refused(): void {
-    const { queue, isAlone, onLost, onDelayed } = this.#options;
+    const { queue, isHolderUnknown, onLost, onDelayed } = this.#options;
     const { health, traits } = this.#member;
     this.#failingSince = undefined;
     const state = this.#state;
@@ -125,7 +125,7 @@ export class QueueLock implements LockHolder {
     if (state.kind !== 'wanted') return;
     const at = now();
     const waitedMs = at - (state.refusedAt ??= at);
-    state.aloneAt = isAlone() ? (state.aloneAt ?? at) : undefined;
+    state.aloneAt = isHolderUnknown(state.refusedAt) ? (state.aloneAt ?? at) : undefined;
     if (!traits.orderly && at - (state.aloneAt ?? at) > ALONE_MS) this.#unfence('Its last owner has died.', false);
     else if (!traits.orderly && waitedMs > this.#patienceMs)
       this.#unfence('Its last owner did not let go in time.', false);
