@@ -9,6 +9,8 @@ const layers = [
   'compression',
   'protocol',
   'client',
+  'sending',
+  'trace',
   'producer',
   'dispatch',
   'consumer',

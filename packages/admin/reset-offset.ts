@@ -1,4 +1,4 @@
-import { readResetBody } from '../client/broker-requests';
+import { readResetBody } from '../client/consumer-requests';
 import { fanOut } from '../support/fan-out';
 import { ResponseCode } from '../protocol/codes';
 import { int } from '../protocol/fields';

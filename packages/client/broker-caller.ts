@@ -20,7 +20,7 @@ export interface CallOptions {
   readonly subject?: string;
 }
 
-const NAME_FIELDS = ['topic', 'consumerGroup', 'group', 'originTopic'];
+const NAME_FIELDS = ['topic', 'consumerGroup', 'producerGroup', 'group', 'originTopic'];
 
 /** Makes any request of `Requests` to a broker, by the broker's name. */
 export class BrokerCaller {
@@ -53,12 +53,8 @@ export class BrokerCaller {
     const request = { code: spec.code, ext, body: body && serializeBody(body) };
     const reply = await this.#transport.request(address, request, timeoutMs);
     if (reply.code === ResponseCode.SUCCESS || accept?.includes(reply.code)) return reply;
-    throw this.#transport.refusal(
-      brokerName,
-      spec.code,
-      subject ?? subjectOf(ext.topic, ext.consumerGroup ?? ext.group),
-      reply,
-    );
+    subject ??= subjectOf(ext.topic, ext.consumerGroup ?? ext.group);
+    throw this.#transport.refusal(brokerName, spec.code, subject, reply);
   }
 }
 

@@ -16,7 +16,7 @@ import {
 import { type Credentials, type CredentialsProvider, credentialsRule } from '../remoting/signer';
 import { namesrvAddrRule } from './namesrv-address';
 
-/** A request on its way out. */
+/** A request that is about to be sent. */
 export interface OutgoingRequest {
   readonly code: number;
   /** Header fields. Those that a hook adds are covered by the ACL signature. */
@@ -38,7 +38,7 @@ export interface ClientOptions {
   readonly namesrvAddr?: string | readonly string[] | undefined;
   /** Put in front of topic and group names on the wire, and hidden from your code. An `MQ_INST_…` host sets it. */
   readonly namespace?: string | undefined;
-  /** The 5.x form of namespace, which travels in a header field and leaves names alone. */
+  /** The 5.x form of namespace, which is sent in a header field and leaves names alone. */
   readonly namespaceV2?: string | undefined;
   /** Part of the client id. Clients with the same name and connection options share connections. */
   readonly instanceName?: string | undefined;

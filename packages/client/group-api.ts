@@ -59,12 +59,8 @@ export class GroupApi {
     queues: readonly MessageQueue[],
     address?: string,
   ): Promise<MessageQueue[]> {
-    const reply = await this.#caller.call(
-      brokerName,
-      Requests.lock,
-      {},
-      { ...this.#lockOptions(owner, queues), address },
-    );
+    const options = { ...this.#lockOptions(owner, queues), address };
+    const reply = await this.#caller.call(brokerName, Requests.lock, {}, options);
     return readLockReply(reply.body).lockOKMQSet.map((queue) => this.#namespace.unwrapQueue(queue));
   }
 

@@ -12,7 +12,7 @@ const HEARTBEAT_INTERVAL_MS = 30_000;
 const FIRST_ANSWER_MS = 1000;
 
 /**
- * A consumer's registration on one connection. A reconnect or another master gives a new object, so whoever remembers
+ * A group's registration on one connection. A reconnect or another master gives a new object, so whoever remembers
  * the last one can tell at any time that locks and recent commits may be gone.
  */
 export interface Session {
@@ -21,7 +21,7 @@ export interface Session {
   readonly since: number;
 }
 
-/** One consumer's heartbeats to one master or slave. */
+/** One group's heartbeats to one master or slave. */
 interface Link {
   readonly task: SerialTask;
   readonly backoff: Backoff;
@@ -36,16 +36,15 @@ interface Link {
   sent: boolean;
 }
 
-export interface HeartbeatsOptions {
-  readonly instance: MQClientInstance;
-  readonly consumerGroup: string;
-  /** What to register with brokers; undefined for a consumer that does not join its group. */
-  readonly data: () => ConsumerData | undefined;
-}
+/** `data` is what to register with brokers. It gives undefined for a consumer that does not join its group. */
+export type HeartbeatsOptions = { readonly instance: MQClientInstance } & (
+  | { readonly consumerGroup: string; readonly data: () => ConsumerData | undefined; readonly producerGroup?: never }
+  | { readonly producerGroup: string; readonly consumerGroup?: never; readonly data?: never }
+);
 
 /**
- * Keeps one consumer registered with every master and slave that it uses. Membership is per connection, so this is also
- * what reconnects. Each group has heartbeats of its own, so a group that is denied or slow to create delays no other.
+ * Keeps one consumer or producer registered with every master and slave that it uses. That is per connection, so this is
+ * also what reconnects. Each group has its own heartbeats, so a group that is denied or slow to create delays no other.
  */
 export class Heartbeats {
   /** Called when a session has begun or ended. It only saves the wait for the next tick. */
@@ -116,16 +115,16 @@ export class Heartbeats {
     if (hadSession) this.onChange();
   }
 
-  /** Stops the heartbeats, and tells the brokers that the consumer has left. */
+  /** Stops the heartbeats, and tells the brokers that this client has left the group. */
   async leave(): Promise<void> {
-    const { instance, consumerGroup } = this.#options;
+    const { instance, consumerGroup, producerGroup } = this.#options;
     this.#leaving = true;
     const leave = async ([address, link]: [string, Link]): Promise<void> => {
       // A broker that handles a heartbeat after we have left, even after the connection has closed, lists this member
       // for two more minutes.
       if (link.sent) await (link.session ? link.task.idle() : within(FIRST_ANSWER_MS, link.task.idle()));
       if (!link.sent) return;
-      const fields = { clientID: instance.clientId, consumerGroup };
+      const fields = { clientID: instance.clientId, consumerGroup, producerGroup };
       await instance.caller.call(this.#brokerAt(address), Requests.unregister, fields, { address });
     };
     await Promise.allSettled([...this.#links].map(leave));
@@ -158,7 +157,7 @@ export class Heartbeats {
     link.dueAt = Infinity;
     try {
       await this.#ping(address);
-      await this.#options.instance.inHeartbeatLine(address, async () => {
+      await this.#options.instance.limitHeartbeats(address, async () => {
         if (!isCurrent()) return;
         link.sent = true;
         await this.#register(address);
@@ -184,7 +183,7 @@ export class Heartbeats {
    */
   async #ping(address: string): Promise<void> {
     const { instance, consumerGroup, data } = this.#options;
-    if (!data()) return;
+    if (!data?.()) return;
     try {
       await instance.caller.call(this.#brokerAt(address), Requests.members, { consumerGroup }, { address });
     } catch (error) {
@@ -193,17 +192,18 @@ export class Heartbeats {
   }
 
   async #register(address: string): Promise<void> {
-    const { instance, consumerGroup } = this.#options;
+    const { instance, consumerGroup, producerGroup } = this.#options;
     const { clientId, namespace, caller } = instance;
-    const consumerDataSet = [this.#options.data() ?? []].flat().map((data) => ({
+    const consumerDataSet = [this.#options.data?.() ?? []].flat().map((data) => ({
       ...data,
       groupName: namespace.wrap(data.groupName),
       subscriptionDataSet: data.subscriptionDataSet.map((entry) => ({ ...entry, topic: namespace.wrap(entry.topic) })),
     }));
-    const body: HeartbeatBody = { clientID: clientId, producerDataSet: [], consumerDataSet };
+    const producerDataSet = producerGroup === undefined ? [] : [{ groupName: namespace.wrap(producerGroup) }];
+    const body: HeartbeatBody = { clientID: clientId, producerDataSet, consumerDataSet };
     // ACL 2.0 denies a heartbeat that names no group, as in assign mode. It still shows that the broker is there.
-    const accept = consumerDataSet.length === 0 ? [ResponseCode.NO_PERMISSION] : [];
-    const subject = `group ${quote(consumerGroup)}`;
+    const accept = consumerDataSet.length + producerDataSet.length === 0 ? [ResponseCode.NO_PERMISSION] : [];
+    const subject = `group ${quote(consumerGroup ?? producerGroup)}`;
     await caller.call(this.#brokerAt(address), Requests.heartbeat, {}, { address, body, subject, accept });
   }
 

@@ -1,7 +1,9 @@
 import pLimit, { type Limit } from 'p-limit';
 import { Namespace } from '../protocol/names';
+import type { RocketMQError } from '../support/errors';
 import { BrokerCaller } from './broker-caller';
-import { serveBrokerRequest } from './broker-requests';
+import { BrokerRequests } from './broker-requests';
+import { serveConsumers } from './consumer-requests';
 import { newClientId } from './client-id';
 import type { ClientConfig } from './client-options';
 import { GroupApi } from './group-api';
@@ -25,18 +27,20 @@ export class MQClientInstance {
   readonly queues: QueueApi;
   readonly groups: GroupApi;
   readonly sender: SendApi;
+  readonly brokerRequests = new BrokerRequests();
+  /** Told of each lost connection, as consumers are. Producers add their heartbeats here. */
+  readonly disconnectListeners = new Set<{ disconnected(address: string, error: RocketMQError): void }>();
   readonly #members = new Map<string, GroupMember>();
   /** By address. */
-  readonly #heartbeatLines = new Map<string, Limit>();
+  readonly #heartbeatLimits = new Map<string, Limit>();
 
   constructor(config: ClientConfig) {
-    const members = this.#members;
     this.clientId = newClientId(config);
     const namespace = (this.namespace = new Namespace(namespaceOf(config)));
     const transport = (this.transport = new Transport(config, {
-      onRequest: (request) => serveBrokerRequest(request, members, namespace),
+      onRequest: (request) => this.brokerRequests.serve(request),
       onDisconnect: (address, error) => {
-        for (const member of members.values()) member.disconnected(address, error);
+        for (const user of [...this.#members.values(), ...this.disconnectListeners]) user.disconnected(address, error);
       },
     }));
     const routes = (this.routes = new Routes(transport, config.namesrvAddr, namespace));
@@ -44,6 +48,7 @@ export class MQClientInstance {
     this.queues = new QueueApi(caller, routes);
     this.groups = new GroupApi(caller, namespace);
     this.sender = new SendApi(transport, routes, namespace);
+    serveConsumers(this.brokerRequests, this.#members, namespace);
   }
 
   /** A group can have one consumer here: brokers could not tell two apart. */
@@ -60,10 +65,10 @@ export class MQClientInstance {
   }
 
   /** Runs `heartbeat` when few others are in flight to this address. */
-  inHeartbeatLine(address: string, heartbeat: () => Promise<void>): Promise<void> {
-    const line = this.#heartbeatLines.get(address) ?? pLimit(HEARTBEATS_IN_FLIGHT);
-    this.#heartbeatLines.set(address, line);
-    return line(heartbeat);
+  limitHeartbeats(address: string, heartbeat: () => Promise<void>): Promise<void> {
+    const limit = this.#heartbeatLimits.get(address) ?? pLimit(HEARTBEATS_IN_FLIGHT);
+    this.#heartbeatLimits.set(address, limit);
+    return limit(heartbeat);
   }
 
   /** For `MQClientManager`, once the last user has gone. Requests in flight reject. */

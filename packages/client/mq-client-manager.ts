@@ -21,10 +21,9 @@ export class MQClientManager {
 
   /** Every call needs one `release`. */
   acquire(config: ClientConfig): MQClientInstance {
-    const { instanceName, namespace, namespaceV2, credentials, tls, enableStreamRequestType, requestTimeoutMs } =
-      config;
+    const { instanceName, namespace, namespaceV2, credentials, tls } = config;
     const names = [config.namesrvAddr.toSorted(), instanceName, namespace, namespaceV2];
-    const identity = [names, credentials, tls, enableStreamRequestType, requestTimeoutMs];
+    const identity = [names, credentials, tls, config.enableStreamRequestType, config.requestTimeoutMs];
     const handles = [config.rpcHook, tls?.secureContext];
     const entry = [...this.#entries].find(
       (other) => isDeepStrictEqual(other.identity, identity) && other.handles.every((it, i) => it === handles[i]),

@@ -48,8 +48,8 @@ export class NameServers {
     const failures: unknown[] = [];
     let unknown = false;
     for (const address of [...this.#addresses.slice(this.#current), ...this.#addresses.slice(0, this.#current)]) {
-      // A name server that has just restarted knows nothing yet, so "no such topic" is worth a second opinion,
-      // though not worth waiting for one that is down.
+      // A name server that has just restarted knows nothing yet, so after "no such topic" the others are asked too,
+      // except for those that are down.
       if (unknown && now() - (this.#failedAt.get(address) ?? -Infinity) < RETRY_FAILING_MS) continue;
       try {
         const reply = await this.#transport.request(address, { code, ext: { ...ext } });

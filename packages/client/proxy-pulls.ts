@@ -8,7 +8,7 @@ const LONG_POLL_CONNECTIONS = 8;
 const SAFE_BYTES = 48 * 1024;
 const MAX_PULLS_PER_CONNECTION = 8;
 
-interface Line {
+interface PullConnection {
   readonly client: RemotingClient;
   pulls: number;
 }
@@ -22,44 +22,44 @@ interface Line {
  */
 export class ProxyPulls {
   readonly #address: string;
-  readonly #lines: Line[];
-  /** Long polls cannot wait their turn. They are spread out, so that two replies seldom meet. */
-  readonly #pollLines: Line[];
-  readonly #waiting: ((line: Line) => void)[] = [];
+  readonly #backlog: PullConnection[];
+  /** Long polls cannot wait for a free connection. They are spread out, so that two replies seldom coincide. */
+  readonly #longPolls: PullConnection[];
+  readonly #waiting: ((connection: PullConnection) => void)[] = [];
   /** The size of the largest recent reply. */
   #replyBytes = SAFE_BYTES;
 
   constructor(address: string, tls: TlsOptions | undefined) {
     this.#address = address;
-    const newLine = (): Line => ({ client: new RemotingClient({ tls }), pulls: 0 });
-    this.#lines = Array.from({ length: BACKLOG_CONNECTIONS }, newLine);
-    this.#pollLines = Array.from({ length: LONG_POLL_CONNECTIONS }, newLine);
+    const create = (): PullConnection => ({ client: new RemotingClient({ tls }), pulls: 0 });
+    this.#backlog = Array.from({ length: BACKLOG_CONNECTIONS }, create);
+    this.#longPolls = Array.from({ length: LONG_POLL_CONNECTIONS }, create);
   }
 
   /** `timeoutMs` runs from when the pull has a connection. */
   async request(pull: Payload, timeoutMs: number): Promise<Command> {
-    const line = pull.ext?.suspendTimeoutMillis ? this.#takePollLine() : await this.#takeLine();
+    const connection = pull.ext?.suspendTimeoutMillis ? this.#takeForLongPoll() : await this.#takeForBacklog();
     try {
-      const reply = await line.client.to(this.#address).request(pull, timeoutMs);
+      const reply = await connection.client.to(this.#address).request(pull, timeoutMs);
       this.#replyBytes = Math.max(reply.body.length, this.#replyBytes * 0.98);
       return reply;
     } finally {
-      line.pulls--;
+      connection.pulls--;
       this.#admit();
     }
   }
 
   close(): void {
-    for (const { client } of [...this.#lines, ...this.#pollLines]) client.close();
+    for (const { client } of [...this.#backlog, ...this.#longPolls]) client.close();
   }
 
-  #takePollLine(): Line {
-    const line = this.#pollLines.reduce((best, other) => (other.pulls < best.pulls ? other : best));
-    line.pulls++;
-    return line;
+  #takeForLongPoll(): PullConnection {
+    const connection = this.#longPolls.reduce((best, other) => (other.pulls < best.pulls ? other : best));
+    connection.pulls++;
+    return connection;
   }
 
-  #takeLine(): Promise<Line> {
+  #takeForBacklog(): Promise<PullConnection> {
     return new Promise((resolve) => {
       this.#waiting.push(resolve);
       this.#admit();
@@ -68,9 +68,9 @@ export class ProxyPulls {
 
   #admit(): void {
     const room = Math.min(MAX_PULLS_PER_CONNECTION, Math.max(1, Math.floor(SAFE_BYTES / this.#replyBytes)));
-    for (let line; this.#waiting.length > 0 && (line = this.#lines.find(({ pulls }) => pulls < room));) {
-      line.pulls++;
-      this.#waiting.shift()?.(line);
+    for (let connection; this.#waiting.length > 0 && (connection = this.#backlog.find(({ pulls }) => pulls < room));) {
+      connection.pulls++;
+      this.#waiting.shift()?.(connection);
     }
   }
 }

@@ -174,13 +174,9 @@ export class QueueApi {
 
   async #commitOne(consumerGroup: string, queue: MessageQueue, offset: number): Promise<void> {
     const { topic, brokerName, queueId } = queue;
+    const fields = { consumerGroup, topic, queueId, commitOffset: offset };
     const store = (accept?: number[]): Promise<Command> =>
-      this.#caller.call(
-        brokerName,
-        Requests.commitOffset,
-        { consumerGroup, topic, queueId, commitOffset: offset },
-        { accept },
-      );
+      this.#caller.call(brokerName, Requests.commitOffset, { ...fields }, { accept });
     if ((await store([ResponseCode.SUBSCRIPTION_GROUP_NOT_EXIST])).code === ResponseCode.SUCCESS) return;
     // A heartbeat creates a group, but a proxy keeps heartbeats to itself. A pull creates it too.
     await this.createGroup(consumerGroup, queue);

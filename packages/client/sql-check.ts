@@ -27,10 +27,7 @@ export async function checkSql(
 
   const owner = { consumerGroup, clientId: instance.clientId };
   // In brackets, a word that this broker does not know is an error, where otherwise it would end the selector.
-  const data = {
-    ...toSubscriptionData(topic, selector, wallClock()),
-    subString: `(${selector.expression})`,
-  };
+  const data = { ...toSubscriptionData(topic, selector, wallClock()), subString: `(${selector.expression})` };
   const answers = await Promise.allSettled(
     brokerNames.map((name) => instance.groups.checkSubscription(name, owner, data)),
   );

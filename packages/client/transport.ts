@@ -17,8 +17,8 @@ const PROBE = { code: RequestCode.CHECK_CLIENT_CONFIG };
 
 /** A proxy puts its trace switch on every reply, and a broker only on that to a send. */
 function isFromProxy({ code }: OutgoingRequest, reply: Command): boolean {
-  const telling = code === RequestCode.HEART_BEAT || code === RequestCode.PULL_MESSAGE;
-  return telling && reply.ext[Property.TRACE_ON] !== undefined;
+  const isHeartbeatOrPull = code === RequestCode.HEART_BEAT || code === RequestCode.PULL_MESSAGE;
+  return isHeartbeatOrPull && reply.ext[Property.TRACE_ON] !== undefined;
 }
 
 /** A broker with `rejectPullConsumerEnable` serves lite pull only on the connection that has carried the heartbeat. */
@@ -48,14 +48,11 @@ export class Transport {
 
   constructor(config: ClientConfig, handlers: Omit<RemotingClientOptions, 'tls'>) {
     // Whatever has ended one of a broker's two connections has probably ended the other, which may not have noticed.
-    this.#pulls = new RemotingClient({
-      ...handlers,
-      tls: config.tls,
-      onDisconnect: (address) => this.#checkMain(address),
-    });
+    const { tls } = config;
+    this.#pulls = new RemotingClient({ ...handlers, tls, onDisconnect: (address) => this.#checkMain(address) });
     this.remoting = new RemotingClient({
       ...handlers,
-      tls: config.tls,
+      tls,
       probe: PROBE,
       onDisconnect: (address, error) => {
         this.#pulls.dropIfQuiet(address, error);
@@ -77,11 +74,10 @@ export class Transport {
     const hooking = this.#decorate(address, request);
     if (hooking) await hooking;
     const { wire, credentials } = this.#sign(request);
-    let reply = withDenialCode(await this.#via(address, request).request(wire, timeoutMs, carriesMessages(request)));
+    const isBulk = carriesMessages(request);
+    let reply = withDenialCode(await this.#via(address, request).request(wire, timeoutMs, isBulk));
     if (isDenial(reply) && (await this.#signer?.hasNewerThan(credentials))) {
-      reply = withDenialCode(
-        await this.#via(address, request).request(this.#sign(request).wire, timeoutMs, carriesMessages(request)),
-      );
+      reply = withDenialCode(await this.#via(address, request).request(this.#sign(request).wire, timeoutMs, isBulk));
     }
     if (wantsPullsWithHeartbeats(reply)) this.#sharedPulls.add(address);
     if (isFromProxy(request, reply) && !this.#proxies.has(address) && !this.#closed) {
@@ -127,7 +123,7 @@ export class Transport {
     for (const proxy of this.#proxies.values()) proxy.close();
   }
 
-  /** A connection that is silent or refused closes by this request, and is then known to be failing. */
+  /** Probes the main connection. If that is silent or refused it closes, and is then known to be failing. */
   #checkMain(address: string): void {
     if (this.#closed || this.remoting.isFailing(address)) return;
     this.request(address, { ...PROBE, ext: {} }).catch(() => undefined);

@@ -3,16 +3,14 @@ import { MQClientManager } from '../client/mq-client-manager';
 import { requireState, ServiceState } from '../support/service-state';
 import { BATCH_ENTRY_OVERHEAD } from '../protocol/batch';
 import type { MessageQueue } from '../protocol/message-queue';
-
 import { InvalidArgumentError, LimitExceededError } from '../support/errors';
 import { readOptions } from '../support/options';
 import { wallClock } from '../support/time';
-import { type CheckedMessage, checkMessage, type Message } from './message';
-import type { Parcel, SendResult } from './parcel';
+import { checkMessage, type Message } from './message';
+import type { CheckedMessage, PendingSend, SendResult } from '../sending/pending-send';
 import { producerAdvice, type ProducerConfig, type ProducerOptions, producerRules } from './producer-options';
-
-import { Publisher } from './publisher';
-import { pinOf, type SendOptions } from './queue-choice';
+import { Publisher } from '../sending/publisher';
+import { queuePickerOf, type SendOptions } from './queue-choice';
 import { TraceDispatcher } from '../trace/trace-dispatcher';
 
 interface Running {
@@ -40,7 +38,7 @@ export class DefaultMQProducer implements AsyncDisposable {
     return this.#config.producerGroup;
   }
 
-  /** Where it is in its life. */
+  /** Whether it is new, running or shut down. */
   get state(): ServiceState {
     return this.#state;
   }
@@ -78,7 +76,7 @@ export class DefaultMQProducer implements AsyncDisposable {
     return [...(await this.#require('fetch queues').publisher.topic(topic).fetchQueues())];
   }
 
-  /** Refuses new sends, waits for those already made, and lets go of its connections. It may be called again. */
+  /** Refuses new sends, waits for those already made, and closes its connections. It may be called again. */
   shutdown(): Promise<void> {
     return (this.#stopping ??= this.#stop());
   }
@@ -102,15 +100,23 @@ export class DefaultMQProducer implements AsyncDisposable {
     return this.#running as Running;
   }
 
-  /** Not `async`: one promise per send is all that the hot path pays. */
-  #submit(kind: Parcel['kind'], given: Message | readonly Message[], options?: SendOptions): Promise<unknown> {
+  /** Not `async`: a send on the hot path makes only one promise. */
+  #submit(kind: PendingSend['kind'], given: Message | readonly Message[], options?: SendOptions): Promise<unknown> {
     return new Promise((resolve, reject) => {
       const { publisher } = this.#require('send');
       const { maxMessageSize } = this.#config;
       const batch = kind === 'BATCH' ? checkBatch(given as readonly Message[], maxMessageSize) : undefined;
       const message = batch ? (given as readonly Message[])[0] : (given as Message);
       const first = batch ? batch[0] : checkMessage(given as Message, maxMessageSize, wallClock());
-      if (first) publisher.submit({ kind, first, batch, pin: pinOf(message as Message, options), resolve, reject });
+      if (first)
+        publisher.submit({
+          kind,
+          first,
+          batch,
+          pickQueue: queuePickerOf(message as Message, options),
+          resolve,
+          reject,
+        });
       else resolve([]);
     });
   }
@@ -131,7 +137,7 @@ function checkBatch(messages: readonly Message[], maxMessageSize: number): Check
     }
     bytes += BATCH_ENTRY_OVERHEAD + checked.body.length + Buffer.byteLength(checked.properties);
     if (bytes > maxMessageSize) {
-      const problem = `A batch passes maxMessageSize, ${maxMessageSize} bytes, at message ${index}.`;
+      const problem = `A batch exceeds maxMessageSize, ${maxMessageSize} bytes, at message ${index}.`;
       throw new LimitExceededError(`${problem} ${SEND_SINGLY}`);
     }
     return checked;

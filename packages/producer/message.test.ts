@@ -2,8 +2,8 @@ import fc from 'fast-check';
 import { DefaultMQProducer } from 'rocketmq-remoting';
 import { decodeProperties } from '../protocol/properties';
 import { checkMessage } from './message';
-import { newMessageId } from './message-id';
-import { ShardList } from './publish-route';
+import { newMessageId } from '../sending/message-id';
+import { ShardList } from '../sending/publish-route';
 
 const check = (fields) => checkMessage({ topic: 't', body: 'b', ...fields }, 1024, Date.now());
 

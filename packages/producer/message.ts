@@ -1,11 +1,11 @@
 import { isDate, isUint8Array } from 'node:util/types';
-import type { BatchEntry } from '../protocol/batch';
 import { DELAY_LEVELS_MS } from '../protocol/codes';
 import { Property } from '../protocol/properties';
 import { checkEpochMs } from '../protocol/timestamp';
 import { InvalidArgumentError, LimitExceededError, quote } from '../support/errors';
-import { integer, readOptions, refuse, type Rules } from '../support/options';
-import { newMessageId } from './message-id';
+import { integer, readOptions, refuse } from '../support/options';
+import type { CheckedMessage } from '../sending/pending-send';
+import { newMessageId } from '../sending/message-id';
 
 /** A message to send. */
 export interface Message {
@@ -23,36 +23,15 @@ export interface Message {
   readonly flag?: number | undefined;
   /** Messages with the same key go to one queue in the order of the calls: the queue Java's hash selector picks. */
   readonly shardingKey?: string | undefined;
-  /** Holds it back for one of the broker's fixed delays, from 1 (1 s) to 18 (2 h). 0 is none. */
+  /** Delays it by one of the broker's fixed delays, from 1 (1 s) to 18 (2 h). 0 is none. */
   readonly delayLevel?: number | undefined;
-  /** Holds it back until this time, a date or epoch milliseconds. Needs RocketMQ 5. */
+  /** Delays it until this time, a date or epoch milliseconds. Needs RocketMQ 5. */
   readonly deliverAt?: Date | number | undefined;
 }
 
-/** A message that has been checked and given its id. */
-export interface CheckedMessage extends BatchEntry {
-  readonly topic: string;
-  readonly msgId: string;
-  readonly createdAt: number;
-  readonly shardingKey: string | undefined;
-  readonly delay: 'LEVEL' | 'TIMER' | undefined;
-  /** Whether it asks for something that brokers and proxies do only for a message sent by itself. */
-  readonly alone: boolean;
-  readonly hasKeys: boolean;
-}
-
-const any = (value: unknown): unknown => value;
-const FIELDS: Rules<Message> = {
-  topic: any,
-  body: any,
-  tags: any,
-  keys: any,
-  properties: any,
-  flag: any,
-  shardingKey: any,
-  delayLevel: any,
-  deliverAt: any,
-};
+const FIELD_NAMES = 'topic body tags keys properties flag shardingKey delayLevel deliverAt'.split(' ');
+/** Used only to refuse an unknown field with a suggestion. `checkMessage` checks the values. */
+const FIELDS = Object.fromEntries(FIELD_NAMES.map((name) => [name, (value: unknown) => value]));
 const FIELD_ADVICE = {
   tag: 'Write tags.',
   key: 'Write keys, or shardingKey to keep messages in order.',
@@ -94,7 +73,7 @@ const MAX_OWN_PROPERTIES_BYTES = 31_000;
 const flagRule = integer(-(2 ** 31), 2 ** 31 - 1);
 const delayLevelRule = integer(0, DELAY_LEVELS_MS.length);
 
-/** Checks everything but the topic's name, which is checked once per topic. Every send passes here. */
+/** Checks everything but the topic's name, which is checked once per topic. This is on the hot path. */
 export function checkMessage(message: Message, maxMessageSize: number, createdAt: number): CheckedMessage {
   if (typeof message !== 'object' || message === null) refuse('A message', 'an object with topic and body', message);
   for (const field in message) if (!(field in FIELDS)) readOptions('A message', message, FIELDS, FIELD_ADVICE);
@@ -119,11 +98,11 @@ export function checkMessage(message: Message, maxMessageSize: number, createdAt
     delay = 'TIMER';
     properties += entry(Property.TIMER_DELIVER_MS, String(toEpochMs(deliverAt, 'deliverAt')));
   }
-  let alone = delay !== undefined;
+  let neverBatched = delay !== undefined;
   if (message.properties !== undefined) {
     const own = joinProperties(message.properties);
     // RocketMQ's newer features are switched on by properties such as __SHARDINGKEY and _SYS_MSG_PRIORITY_.
-    alone ||= own.startsWith('_') || own.includes('\u0002_');
+    neverBatched ||= own.startsWith('_') || own.includes('\u0002_');
     properties += own;
   }
   if (properties.length * 3 > MAX_OWN_PROPERTIES_BYTES && Buffer.byteLength(properties) > MAX_OWN_PROPERTIES_BYTES) {
@@ -132,10 +111,10 @@ export function checkMessage(message: Message, maxMessageSize: number, createdAt
     );
   }
   const checkedFlag = flag === undefined ? 0 : flagRule(flag, 'flag');
-  return { topic, body, properties, flag: checkedFlag, msgId, createdAt, shardingKey, delay, alone, hasKeys };
+  return { topic, body, properties, flag: checkedFlag, msgId, createdAt, shardingKey, delay, neverBatched, hasKeys };
 }
 
-/** Reads a date or epoch milliseconds. Epoch seconds are refused: they would pass for a day in 1970. */
+/** Reads a date or epoch milliseconds. Epoch seconds are refused: they would be read as a day in 1970. */
 function toEpochMs(value: unknown, name: string): number {
   const time = isDate(value) ? value.getTime() : value;
   if (typeof time === 'number' && time >= (isDate(value) ? 0 : MIN_EPOCH_MS) && time <= 8.64e15)
@@ -182,7 +161,7 @@ function checkText(text: unknown, name: string): string {
 function checkTag(given: unknown): string {
   const tag = checkText(given, 'tags');
   if (tag.includes('||')) refuse('tags', 'one tag (|| joins tags in a subscription, not in a message)', tag);
-  // Subscriptions are trimmed, by Java of all that is below U+0021, so none could ever name such a tag.
+  // Java trims every character below U+0021 from a subscription, so no subscription could name such a tag.
   if (tag.trim() !== tag || tag.charCodeAt(0) < 0x21 || tag.charCodeAt(tag.length - 1) < 0x21) {
     refuse('tags', 'free of spaces at either end, or no subscription could match it', tag);
   }

@@ -11,7 +11,7 @@ export interface ProducerOptions extends ClientOptions, TraceOptions {
   readonly producerGroup: string;
   /** How long each attempt waits for the broker's answer. A large message also gets time for its upload. */
   readonly sendMsgTimeoutMs?: number | undefined;
-  /** Further attempts after a failure that may pass. One after a timeout can store the message twice, with one `msgId`. */
+  /** Further attempts after a temporary failure. One after a timeout can store the message twice, with one `msgId`. */
   readonly retryTimesWhenSendFailed?: number | undefined;
   /** The largest body, before compression, and the largest batch, in bytes. Brokers have a limit of their own. */
   readonly maxMessageSize?: number | undefined;
@@ -19,7 +19,7 @@ export interface ProducerOptions extends ClientOptions, TraceOptions {
   readonly compressMsgBodyOverHowmuch?: number | undefined;
   /** `ZLIB`, `LZ4` or `ZSTD`. Java consumers before 4.9.4 read only `ZLIB`. */
   readonly compressType?: CompressionType | undefined;
-  /** Lets sends that are waiting for one queue at the same moment share a request. None is held back for it. */
+  /** Lets sends that are waiting for one queue at the same moment share a request. No send is delayed for it. */
   readonly autoBatch?: boolean | undefined;
 }
 

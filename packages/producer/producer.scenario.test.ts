@@ -118,7 +118,7 @@ describe('a batch', () => {
     await expect(withSecond({ topic: 'other' })).rejects.toThrow(/message 1 has another topic/);
     await expect(withSecond({ shardingKey: 'k' })).rejects.toThrow(/another shardingKey/);
     await expect(withSecond({ delayLevel: 1 })).rejects.toThrow(/cannot delay a batch/);
-    await expect(withSecond({ body: Buffer.alloc(4 * 1024 * 1024) })).rejects.toThrow(/passes maxMessageSize/);
+    await expect(withSecond({ body: Buffer.alloc(4 * 1024 * 1024) })).rejects.toThrow(/exceeds maxMessageSize/);
     expect(await producer.send([])).toEqual([]);
     expect(producer.requests).toEqual([]);
   });
@@ -330,7 +330,7 @@ describe('under faults', () => {
     await until(async () => (await send()) === 'broker-a');
   });
 
-  test('a refusal that will not pass is not retried, and one that may is retried twice', async () => {
+  test('a permanent refusal is not retried, and a temporary one is retried twice', async () => {
     const topic = await cluster.createTopic();
     const faults = await cluster.faults();
     faults.intercept(SENDS, ({ body, reply }) => reply({ code: ResponseCode[body.toString()] }));

@@ -4,7 +4,7 @@ import { javaHash } from '../protocol/selector';
 import { InvalidArgumentError, messageOf, quote, RocketMQError } from '../support/errors';
 import { callback, optional, readOptions, type Rules } from '../support/options';
 import type { Message } from './message';
-import type { Parcel } from './parcel';
+import type { PendingSend } from '../sending/pending-send';
 
 /** Picks one of a topic's queues, which are sorted as Java sorts them. For a batch, `message` is its first. */
 export type MessageQueueSelector = (queues: readonly MessageQueue[], message: Message) => MessageQueue | undefined;
@@ -23,19 +23,21 @@ const sendRules = {
 } satisfies Rules<SendOptions>;
 
 /** How a message's queue is picked, or undefined if any will do. */
-export function pinOf(message: Message, options: SendOptions | undefined): Parcel['pin'] {
+export function queuePickerOf(message: Message, options: SendOptions | undefined): PendingSend['pickQueue'] {
   const { topic, shardingKey } = message;
   if (options !== undefined) {
     const { queue, selector } = readOptions('send', options, sendRules);
     if (queue && selector) throw new InvalidArgumentError('send was given both queue and selector. Keep one.');
-    if (queue) return (queues) => among(queues, queue, topic, 'queue');
-    if (selector) return (queues) => among(queues, ask(selector, queues, message), topic, "The selector's result");
+    if (queue) return (queues) => requireWritable(queues, queue, topic, 'queue');
+    if (selector)
+      return (queues) =>
+        requireWritable(queues, runSelector(selector, queues, message), topic, "The selector's result");
   }
   if (shardingKey === undefined) return undefined;
   return (queues) => queues[Math.abs(javaHash(shardingKey) % queues.length)] as MessageQueue;
 }
 
-function ask(selector: MessageQueueSelector, queues: readonly MessageQueue[], message: Message): unknown {
+function runSelector(selector: MessageQueueSelector, queues: readonly MessageQueue[], message: Message): unknown {
   try {
     return selector(queues, message);
   } catch (cause) {
@@ -43,8 +45,8 @@ function ask(selector: MessageQueueSelector, queues: readonly MessageQueue[], me
   }
 }
 
-/** A broker would put a message for a queue that it lacks into any other, or into one that nobody reads. */
-function among(queues: readonly MessageQueue[], chosen: unknown, topic: string, name: string): MessageQueue {
+/** Refuses a queue that is not writable. A broker would store the message in another queue, or in one that nobody reads. */
+function requireWritable(queues: readonly MessageQueue[], chosen: unknown, topic: string, name: string): MessageQueue {
   if (queues.includes(chosen as MessageQueue)) return chosen as MessageQueue;
   const wanted = queueRule(chosen, name);
   const found = queues.find(

@@ -11,7 +11,7 @@ export type HeaderEncoding = (typeof HeaderEncoding)[keyof typeof HeaderEncoding
 /** Header fields to write. Undefined and empty ones are left out, since servers read both as null. */
 export type ExtFields = Record<string, string | number | boolean | undefined>;
 
-/** A request or reply before it is given its place on a connection. */
+/** A request or reply without the header fields that belong to a connection. */
 export interface Payload {
   code: number;
   remark?: string | undefined;
@@ -125,6 +125,8 @@ export function decodeFrame(frame: Buffer): Command {
   throw new ProtocolError(`A frame has the unknown header encoding ${String(frame[0])}.`);
 }
 
+const isNumber = (value: unknown): value is number => typeof value === 'number';
+
 function readJsonHeader(json: string, body: Buffer): Command {
   let header: Record<string, unknown> | null;
   try {
@@ -134,12 +136,7 @@ function readJsonHeader(json: string, body: Buffer): Command {
     throw new ProtocolError('A frame header is not JSON.');
   }
   const { code, version = 0, opaque = 0, flag = 0, remark, extFields } = header ?? {};
-  if (
-    typeof code !== 'number' ||
-    typeof version !== 'number' ||
-    typeof opaque !== 'number' ||
-    typeof flag !== 'number'
-  ) {
+  if (!isNumber(code) || !isNumber(version) || !isNumber(opaque) || !isNumber(flag)) {
     throw new ProtocolError('A frame header lacks a numeric code, version, opaque or flag.');
   }
   const ext = (typeof extFields === 'object' && extFields !== null ? extFields : {}) as Record<string, string>;

@@ -1,6 +1,5 @@
-import { nextTick } from '../support/timers';
 import type { Socket } from 'node:net';
-import { clearTimeout, setImmediate, setTimeout } from '../support/timers';
+import { clearTimeout, nextTick, setImmediate, setTimeout } from '../support/timers';
 import type { ConnectionOptions as TlsOptions } from 'node:tls';
 import { type Command, encodeFrame, Flag, HeaderEncoding, type Payload } from './command';
 import { downloadDeadline, MIN_SILENCE_MS, type TimedRequest, uploadDeadline } from './deadline';
@@ -16,12 +15,12 @@ const CONNECT_TIMEOUT_MS = 3000;
 /** A timer this late shows that the event loop was blocked, so the server has not had its time. */
 const STALL_MS = 100;
 /** The most that a request is given, once, to make up for a blocked event loop. */
-const GRACE_MS = 1000;
+const STALL_EXTENSION_MS = 1000;
 
 export interface ConnectionOptions {
   readonly address: string;
   readonly tls: TlsOptions | undefined;
-  /** How long to hold off before dialling. Requests wait. */
+  /** How long to wait before dialling. Requests wait. */
   readonly delayMs: number;
   /** Answers a request from the server. It must not reject. */
   readonly onRequest: (request: Command) => Promise<Payload | undefined>;
@@ -36,7 +35,7 @@ interface Pending extends TimedRequest {
   readonly code: number;
   /** When its time ends, if it has been given more than `timeoutMs`. */
   extendedUntil: number;
-  graced: boolean;
+  extendedForStall: boolean;
   resolve: (reply: Command) => void;
   reject: (error: RocketMQError) => void;
 }
@@ -94,7 +93,7 @@ export class Connection {
         timeoutMs,
         extendedUntil: 0,
         writtenWhenOverdue: undefined,
-        graced: false,
+        extendedForStall: false,
         resolve,
         reject,
       };
@@ -143,7 +142,7 @@ export class Connection {
     const dueAt = now() + CONNECT_TIMEOUT_MS;
     const giveUp = (): void => this.#fail(new Error(`no connection within ${CONNECT_TIMEOUT_MS} ms`));
     this.#dialTimer = setTimeout(() => {
-      this.#dialTimer = setTimeout(giveUp, now() - dueAt > STALL_MS ? GRACE_MS : 0);
+      this.#dialTimer = setTimeout(giveUp, now() - dueAt > STALL_MS ? STALL_EXTENSION_MS : 0);
     }, CONNECT_TIMEOUT_MS);
     const onReady = (): void => {
       clearTimeout(this.#dialTimer);
@@ -179,7 +178,7 @@ export class Connection {
     } catch (cause) {
       const advice = this.#answered ? '' : ' Check that it is a RocketMQ remoting port.';
       const message = `${quote(server)} sent a bad frame, so the connection was closed. ${messageOf(cause)}${advice}`;
-      // A server that has answered properly may well do so again; one that never has is the wrong kind.
+      // The failure is temporary if the server has answered properly before. Otherwise it is not a RocketMQ server.
       this.close(new (this.#answered ? ConnectionError : ProtocolError)(message, { cause }));
     }
   }
@@ -223,7 +222,7 @@ export class Connection {
     if (deadline >= this.#earliestDeadline) return;
     this.#earliestDeadline = deadline;
     clearTimeout(this.#deadlineTimer);
-    // Timers run before sockets are read. After a blocked event loop, let waiting replies in before judging.
+    // Timers run before sockets are read. After a blocked event loop, read waiting replies before timing requests out.
     const fire = (): void => void setImmediate((firedAt: number) => this.#expire(firedAt), now());
     this.#deadlineTimer = setTimeout(fire, Math.max(0, deadline - now()));
   }
@@ -256,9 +255,9 @@ export class Connection {
 
   /** The new deadline of a request that was due at `dueAt`. If that is not after `at`, the request has timed out. */
   #extend(pending: Pending, dueAt: number, at: number): number {
-    if (!pending.graced && at - dueAt > STALL_MS) {
-      pending.graced = true;
-      return now() + Math.min(GRACE_MS, pending.timeoutMs);
+    if (!pending.extendedForStall && at - dueAt > STALL_MS) {
+      pending.extendedForStall = true;
+      return now() + Math.min(STALL_EXTENSION_MS, pending.timeoutMs);
     }
     if (this.#state !== 'open') return 0;
     const uploadedBy = uploadDeadline(pending, this.#outbox, at);

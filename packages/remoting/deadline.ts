@@ -2,7 +2,7 @@ import type { Outbox, Outgoing } from './outbox';
 
 /** Silence for less than this says nothing about a connection. */
 export const MIN_SILENCE_MS = 2500;
-/** 512 kbit/s. Buffers on the way hide how an upload is getting on, so it is given the time that this rate needs. */
+/** 512 kbit/s. Network buffers hide the progress of an upload, so it is given the time that this rate needs. */
 const SLOWEST_UPLOAD_BYTES_PER_MS = 64;
 /** How often an overdue request is looked at again while other replies are coming in. */
 const RECHECK_MS = 100;

@@ -10,7 +10,7 @@ export interface RemotingClientOptions {
   readonly tls?: TlsOptions | undefined;
   /** Answers a request from a server. It must not reject. */
   readonly onRequest?: (request: Command) => Promise<Payload | undefined>;
-  /** A harmless request that every server answers in some way. It tells a slow upload from a server that has stopped. */
+  /** A harmless request that every server answers in some way. It shows whether an upload is slow or the server has stopped. */
   readonly probe?: Payload;
   /** A connection was lost or could not be made. The next request to that address dials again. */
   readonly onDisconnect?: (address: string, error: RocketMQError) => void;

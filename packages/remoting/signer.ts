@@ -103,10 +103,8 @@ export class Signer {
       .then(this.#provider)
       .catch((cause: unknown) => {
         // Its message stays in `cause`, which is never logged: it may quote a token service's answer.
-        throw new RocketMQError('CREDENTIALS_UNAVAILABLE', 'The credentials function failed.', {
-          cause,
-          retriable: true,
-        });
+        const options = { cause, retriable: true };
+        throw new RocketMQError('CREDENTIALS_UNAVAILABLE', 'The credentials function failed.', options);
       });
     if (!(await within(PROVIDER_TIMEOUT_MS, answer))) {
       throw new TimeoutError(`The credentials function did not answer within ${PROVIDER_TIMEOUT_MS} ms.`);

@@ -4,18 +4,17 @@ import { encodeProperties, Property, propertyReader } from '../protocol/properti
 import type { Logger } from '../support/logger';
 import { now, wallClock, within } from '../support/time';
 import { clearTimeout, setTimeout } from '../support/timers';
-import { DEFAULT_REGION } from '../producer/known-brokers';
-import type { CheckedMessage } from '../producer/message';
-import { newMessageId } from '../producer/message-id';
-import type { Parcel, SendResult } from '../producer/parcel';
-import { Publisher } from '../producer/publisher';
+import { DEFAULT_REGION } from '../sending/known-brokers';
+import { newMessageId } from '../sending/message-id';
+import type { CheckedMessage, SendResult } from '../sending/pending-send';
+import { Publisher } from '../sending/publisher';
 
 const FLUSH_MS = 500;
 /** In UTF-16 units, of up to 3 bytes each. A trace message's keys must fit the 32 KiB of its properties. */
 const MAX_KEYS_LENGTH = 10_000;
 const FLUSH_KEYS_LENGTH = 8000;
 const MAX_RECORDS_LENGTH = 128 * 1024;
-/** Past this many trace messages on their way, records are dropped. */
+/** While this many trace messages are in flight, records are dropped. */
 const MAX_IN_FLIGHT = 32;
 const CLOSE_WAIT_MS = 1000;
 const WARNING_GAP_MS = 60_000;
@@ -34,7 +33,7 @@ export interface TraceDispatcherOptions {
   readonly logger: Logger;
 }
 
-/** Gathers trace records and publishes them in the background. It never throws, and drops records sooner than wait. */
+/** Gathers trace records and publishes them in the background. It never throws, and drops records instead of waiting. */
 export class TraceDispatcher {
   readonly #options: TraceDispatcherOptions;
   readonly #publisher: Publisher;
@@ -125,12 +124,6 @@ export class TraceDispatcher {
       return;
     }
     this.#inFlight++;
-    new Promise((resolve, reject) => this.#publisher.submit(this.#parcel(records, keys, resolve, reject)))
-      .catch((error: unknown) => this.#warn(error))
-      .finally(() => this.#inFlight--);
-  }
-
-  #parcel(records: string, keys: string, resolve: Parcel['resolve'], reject: Parcel['reject']): Parcel {
     const createdAt = wallClock();
     const msgId = newMessageId(createdAt);
     const first: CheckedMessage = {
@@ -142,17 +135,19 @@ export class TraceDispatcher {
       createdAt,
       shardingKey: undefined,
       delay: undefined,
-      alone: true,
+      neverBatched: true,
       hasKeys: true,
     };
-    return { kind: 'SINGLE', first, batch: undefined, pin: undefined, resolve, reject };
+    new Promise((resolve, reject) => this.#publisher.submit({ kind: 'SINGLE', first, resolve, reject }))
+      .catch((error: unknown) => this.#warn(error))
+      .finally(() => this.#inFlight--);
   }
 
   #warn(err: unknown): void {
     if (now() - this.#warnedAt < WARNING_GAP_MS) return;
     this.#warnedAt = now();
     const { logger, traceTopic, group } = this.#options;
-    const why = err === undefined ? 'the brokers take them too slowly' : 'they could not be sent';
-    logger.warn({ err, traceTopic, group }, `Trace records were dropped, as ${why}. Messages are not affected.`);
+    const why = err === undefined ? 'the brokers store them too slowly' : 'they could not be sent';
+    logger.warn({ err, traceTopic, group }, `Trace records were dropped, because ${why}. Messages are not affected.`);
   }
 }

@@ -25,8 +25,8 @@ export async function fetchWriteQueues(routes: Routes, topic: string): Promise<r
 const ABSENCE_MS = 5 * 60_000;
 
 /**
- * The list that sharding keys and selectors choose from. A broker that drops out of the route keeps its places for a
- * while: a shorter list would send nearly every key to another queue, ahead of its earlier messages.
+ * The list that sharding keys and selectors choose from. A broker that drops out of the route keeps its queues in the
+ * list for a while: a shorter list would send nearly every key to another queue, ahead of its earlier messages.
  */
 export class ShardList {
   #queues: readonly MessageQueue[] = [];

@@ -3,7 +3,7 @@ import { fanOut } from '../support/fan-out';
 import type { MQClientInstance } from '../client/mq-client-instance';
 import { MAX_TOPIC_LENGTH, topicRule } from '../protocol/names';
 import { KnownBrokers } from './known-brokers';
-import type { Parcel } from './parcel';
+import type { PendingSend } from './pending-send';
 import { type PublisherContext, type PublishSettings, TopicPublisher } from './topic-publisher';
 
 const ROUTE_REFRESH_MS = 30_000;
@@ -28,14 +28,14 @@ export class Publisher {
     return this.#topics.get(name) ?? this.#open(name);
   }
 
-  /** Throws if the topic's name is wrong. Any other failure rejects the parcel. */
-  submit(parcel: Parcel): void {
-    const topic = this.topic(parcel.first.topic);
+  /** Throws if the topic's name is wrong. Any other failure rejects the send. */
+  submit(send: PendingSend): void {
+    const topic = this.topic(send.first.topic);
     this.#unsettled++;
-    topic.submit(parcel);
+    topic.submit(send);
   }
 
-  /** Resolves when every parcel has settled. Call it once, and submit nothing more. */
+  /** Resolves when every send has settled. Call it once, and submit nothing more. */
   async close(): Promise<void> {
     clearInterval(this.#timer);
     if (this.#unsettled > 0) await new Promise<void>((resolve) => (this.#onIdle = resolve));

@@ -11,17 +11,17 @@ import { now } from '../support/time';
 export const DEFAULT_REGION = 'DefaultRegion';
 const PROBE_GAP_MS = 3000;
 
-interface Traits extends Pick<SendReply, 'version' | 'region' | 'traceOn'> {
-  stamp: string | undefined;
+interface BrokerInfo extends Pick<SendReply, 'version' | 'region' | 'traceOn'> {
+  addedProperties: string | undefined;
 }
 
-/** What a producer has learnt about brokers: which to keep away from, what they add to a message, and which have timers. */
+/** What a producer has learnt about brokers: which to avoid, what they add to a message, and which have timers. */
 export class KnownBrokers {
   readonly #instance: MQClientInstance;
-  /** When to ask each failed broker whether it is back. No message is risked on finding out. */
+  /** When to ask each failed broker whether it is back. The question is a request that carries no message. */
   readonly #probeAt = new Map<string, number>();
   readonly #timerChecks = new Map<string, Promise<void>>();
-  readonly #traits = new Map<string, Traits>();
+  readonly #info = new Map<string, BrokerInfo>();
 
   constructor(instance: MQClientInstance) {
     this.#instance = instance;
@@ -34,28 +34,28 @@ export class KnownBrokers {
 
   answered(queue: MessageQueue, { version, region, traceOn }: SendReply): void {
     this.#probeAt.delete(queue.brokerName);
-    const known = this.#traits.get(queue.brokerName);
+    const known = this.#info.get(queue.brokerName);
     if (known?.version === version && known.region === region && known.traceOn === traceOn) return;
-    const traits = { version, region, traceOn, stamp: version < VERSION_5 ? '' : undefined };
-    this.#traits.set(queue.brokerName, traits);
-    if (traits.stamp === undefined) void this.#learnStamp(queue.brokerName, traits);
+    const info = { version, region, traceOn, addedProperties: version < VERSION_5 ? '' : undefined };
+    this.#info.set(queue.brokerName, info);
+    if (info.addedProperties === undefined) void this.#learnAddedProperties(queue.brokerName, info);
   }
 
   /**
    * The properties that the broker adds to a message sent alone but not to one in a batch. With them, the two are stored
    * alike. Undefined until the broker has answered a send, and behind a proxy.
    */
-  stampOf(brokerName: string): string | undefined {
-    return this.#traits.get(brokerName)?.stamp;
+  addedPropertiesOf(brokerName: string): string | undefined {
+    return this.#info.get(brokerName)?.addedProperties;
   }
 
   /** The broker's region, or undefined if it wants no traces. */
   traceRegionOf(brokerName: string): string | undefined {
-    const traits = this.#traits.get(brokerName);
-    return traits?.traceOn === 'false' ? undefined : (traits?.region ?? DEFAULT_REGION);
+    const info = this.#info.get(brokerName);
+    return info?.traceOn === 'false' ? undefined : (info?.region ?? DEFAULT_REGION);
   }
 
-  /** Whether a message that may go anywhere should go elsewhere. */
+  /** Whether the queue's broker has failed, so that unordered messages should go to another. */
   avoids(queue: MessageQueue): boolean {
     if (this.#probeAt.size === 0) return false;
     const probeAt = this.#probeAt.get(queue.brokerName);
@@ -79,16 +79,16 @@ export class KnownBrokers {
     return check;
   }
 
-  async #learnStamp(brokerName: string, traits: Traits): Promise<void> {
+  async #learnAddedProperties(brokerName: string, info: BrokerInfo): Promise<void> {
     try {
       const { cluster } = (await this.#instance.routes.nameServers.clusterInfo()).brokerAddrTable[brokerName] ?? {};
       if (cluster)
-        traits.stamp = encodeProperties({ MSG_REGION: traits.region, TRACE_ON: traits.traceOn, CLUSTER: cluster });
+        info.addedProperties = encodeProperties({ MSG_REGION: info.region, TRACE_ON: info.traceOn, CLUSTER: cluster });
     } catch (error) {
-      // A proxy refuses, which is as well: its replies hold its own region and trace switch, not the broker's.
+      // A proxy refuses this request, and so gets no batches: its replies hold its own region and trace switch, not the broker's.
       if (!isRetriable(error)) return;
     }
-    if (traits.stamp === undefined) setTimeout(() => this.#traits.delete(brokerName), PROBE_GAP_MS).unref();
+    if (info.addedProperties === undefined) setTimeout(() => this.#info.delete(brokerName), PROBE_GAP_MS).unref();
   }
 
   async #probe(queue: MessageQueue): Promise<void> {

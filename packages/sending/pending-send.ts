@@ -1,6 +1,6 @@
-import { ResponseCode } from '../protocol/codes';
+import type { BatchEntry } from '../protocol/batch';
+import { nameOfCode, ResponseCode } from '../protocol/codes';
 import type { MessageQueue } from '../protocol/message-queue';
-import type { CheckedMessage } from './message';
 
 /** Every status means that the master has the message. The last three add that it may not survive the master's loss. */
 export const SendStatus = {
@@ -14,9 +14,7 @@ export type SendStatus = (typeof SendStatus)[keyof typeof SendStatus];
 
 /** The status that a reply's code stands for. */
 export function sendStatusOf(code: number): SendStatus {
-  if (code === ResponseCode.FLUSH_DISK_TIMEOUT) return SendStatus.FLUSH_DISK_TIMEOUT;
-  if (code === ResponseCode.FLUSH_SLAVE_TIMEOUT) return SendStatus.FLUSH_SLAVE_TIMEOUT;
-  return code === ResponseCode.SLAVE_NOT_AVAILABLE ? SendStatus.SLAVE_NOT_AVAILABLE : SendStatus.SEND_OK;
+  return code === ResponseCode.SUCCESS ? SendStatus.SEND_OK : (nameOfCode(ResponseCode, code) as SendStatus);
 }
 
 /** Where a message was stored. */
@@ -29,18 +27,30 @@ export interface SendResult {
   readonly offsetMsgId: string;
   /** The queue it went to. */
   readonly messageQueue: MessageQueue;
-  /** Its position in that queue. For a delayed message, its position where the broker holds it until it is due. */
+  /** Its position in that queue. For a delayed message, its position where the broker keeps it until it is due. */
   readonly queueOffset: number;
 }
 
-/** What one call of `send` or `sendOneway` hands over. Its messages are stored together or not at all. */
-export interface Parcel {
+/** A message that has been checked and given its id. */
+export interface CheckedMessage extends BatchEntry {
+  readonly topic: string;
+  readonly msgId: string;
+  readonly createdAt: number;
+  readonly shardingKey: string | undefined;
+  readonly delay: 'LEVEL' | 'TIMER' | undefined;
+  /** Whether it uses a feature that brokers and proxies do not support inside a batch. */
+  readonly neverBatched: boolean;
+  readonly hasKeys: boolean;
+}
+
+/** One call of `send` or `sendOneway` that has not settled. Its messages are stored together or not at all. */
+export interface PendingSend {
   readonly kind: 'SINGLE' | 'BATCH' | 'ONE_WAY';
   /** The only message, or the first of a batch. */
   readonly first: CheckedMessage;
-  readonly batch: readonly CheckedMessage[] | undefined;
+  readonly batch?: readonly CheckedMessage[] | undefined;
   /** Picks the one queue that it may go to. Without this it may go to any. */
-  readonly pin: ((queues: readonly MessageQueue[]) => MessageQueue) | undefined;
+  readonly pickQueue?: ((queues: readonly MessageQueue[]) => MessageQueue) | undefined;
   readonly resolve: (result: SendResult | SendResult[] | undefined) => void;
   readonly reject: (error: unknown) => void;
 }
