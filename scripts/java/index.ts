@@ -16,7 +16,13 @@ export interface JavaOptions {
 }
 
 /** Flags that trade peak speed for a start in about half the time. */
-export const QUICK_START = ['-XX:TieredStopAtLevel=1', '-XX:+UseSerialGC', '-XX:-UsePerfData'];
+export const QUICK_START = [
+  '-XX:TieredStopAtLevel=1',
+  '-XX:+UseSerialGC',
+  '-XX:-UsePerfData',
+  '-XX:+UnlockDiagnosticVMOptions',
+  '-XX:-BytecodeVerificationRemote',
+];
 
 /** The release under test: ROCKETMQ_CLUSTER, else the newest. */
 export function defaultVersion(): Version {
