@@ -22,6 +22,17 @@ test.each(pages)('%s shows only code from examples that run, and links only to f
   expect(links.filter((target) => !existsSync(path.join(ROOT, path.dirname(page), target)))).toEqual([]);
 });
 
+test.each(pages.filter((page) => page.includes('.zh-CN')))('%s is in step with its English page', (page) => {
+  const outline = (text) => ({
+    code: text.match(/^```.*?^```/gms),
+    headings: text.match(/^#+ /gm),
+    rows: text.match(/^[|-] /gm),
+    links: [...text.matchAll(/\]\(([^)]+)/g)].map(([, target]) => target.replace('.zh-CN', '')).sort(),
+    figures: text.match(/\d[\d,.]*\d|\d/g).sort(),
+  });
+  expect(outline(read(page))).toEqual(outline(read(page.replace('.zh-CN', ''))));
+});
+
 test('the README leads to every page', () => {
   expect(pages.slice(1).filter((page) => !read('README.md').includes(`(${page})`))).toEqual([]);
 });

@@ -18,8 +18,8 @@ async function main(): Promise<void> {
   // This consumer gives up on a message the first time it sees it.
   await using consumer = new DefaultMQPushConsumer({ consumerGroup: group, namesrvAddr });
   let deliveries = 0;
-  consumer.subscribe(topic, '*', ([message], context) => {
-    if (++deliveries === 1) context.deadLetter(message);
+  consumer.subscribe(topic, '*', (messages, context) => {
+    for (const message of messages) if (++deliveries === 1) context.deadLetter(message);
   });
   await consumer.start();
   while ((await admin.redrive(group, { dryRun: true })).redriven.length === 0) await sleep(50);

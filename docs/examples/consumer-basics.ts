@@ -1,8 +1,9 @@
 import assert from 'node:assert';
-import { DefaultMQPushConsumer } from 'rocketmq-remoting';
+import { DefaultMQPushConsumer, type MessageExt } from 'rocketmq-remoting';
 import { MockCluster } from 'rocketmq-remoting/testing';
 
 const billed: string[] = [];
+const textOf = (message: MessageExt): string => message.body.toString();
 
 async function bill(order: string, signal: AbortSignal): Promise<void> {
   signal.throwIfAborted();
@@ -12,11 +13,12 @@ async function bill(order: string, signal: AbortSignal): Promise<void> {
 async function startBilling(namesrvAddr: string): Promise<DefaultMQPushConsumer> {
   const consumer = new DefaultMQPushConsumer({ consumerGroup: 'billing', namesrvAddr });
   consumer.subscribe('orders', 'paid || refunded');
-  consumer.registerMessageListener(async ([message], context) => {
-    await bill(message.body.toString(), context.signal); // Resolving consumes. Throwing retries.
+  consumer.registerMessageListener(async (messages, context) => {
+    // Return normally to acknowledge the messages. Throw to have them retried.
+    for (const message of messages) await bill(message.body.toString(), context.signal);
   });
   await consumer.start();
-  process.once('SIGTERM', () => void consumer.shutdown()); // Finishes, commits and hands over.
+  process.once('SIGTERM', () => void consumer.shutdown()); // Finishes running calls, and commits.
   return consumer;
 }
 
@@ -27,7 +29,7 @@ async function startImport(namesrvAddr: string): Promise<DefaultMQPushConsumer> 
       if (message.tags === undefined) context.deadLetter(message);
       else if (message.tags === 'new' && message.reconsumeTimes === 0) context.retry(message, { delayMs: 60_000 });
     }
-    // Returning consumes the rest.
+    // Returning normally acknowledges the rest.
   });
 
   consumer.on('deadLettered', ({ message, reason }) => console.log(message.msgId, reason));
@@ -40,8 +42,8 @@ async function startImport(namesrvAddr: string): Promise<DefaultMQPushConsumer> 
 
 async function startSorting(namesrvAddr: string, paid: string[], open: string[]): Promise<DefaultMQPushConsumer> {
   const consumer = new DefaultMQPushConsumer({ consumerGroup: 'sorting', namesrvAddr });
-  consumer.subscribe('orders', 'paid', ([message]) => paid.push(message.body.toString()));
-  consumer.subscribe('orders', 'new || changed', ([message]) => open.push(message.body.toString()));
+  consumer.subscribe('orders', 'paid', (messages) => paid.push(...messages.map(textOf)));
+  consumer.subscribe('orders', 'new || changed', (messages) => open.push(...messages.map(textOf)));
   await consumer.start();
   return consumer;
 }

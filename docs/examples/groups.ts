@@ -8,10 +8,12 @@ async function main(): Promise<void> {
 
   const steps: string[] = [];
   await using ledger = new DefaultMQPushConsumer({ consumerGroup, namesrvAddr, consumeOrderly: true });
-  ledger.subscribe(topic, '*', ([message], context) => {
-    const step = message.body.toString();
-    steps.push(step);
-    if (step === 'paid' && message.reconsumeTimes === 0) context.retry(message, { delayMs: 100 }); // "shipped" waits.
+  ledger.subscribe(topic, '*', (messages) => {
+    for (const message of messages) {
+      const step = message.body.toString();
+      steps.push(step);
+      if (step === 'paid' && message.reconsumeTimes === 0) throw new Error('Not yet.'); // "shipped" waits.
+    }
   });
   await ledger.start();
 
@@ -22,7 +24,7 @@ async function main(): Promise<void> {
     messageModel: 'BROADCASTING',
     offsetStore: new MemoryOffsetStore(), // Without this, offsets are kept in a local file.
   });
-  cache.subscribe(topic, '*', ([message]) => cached.push(message.body.toString()));
+  cache.subscribe(topic, '*', (messages) => cached.push(...messages.map(({ body }) => body.toString())));
   await cache.start();
 
   cache.pause(topic);

@@ -19,15 +19,17 @@ async function main(): Promise<void> {
   consumer.subscribe(topic, 'paid');
   const billed = new Set<string>();
   const allBilled = new Promise<void>((resolve) => {
-    consumer.registerMessageListener(([message], context) => {
-      const text = message.body.toString();
-      if (message.keys.includes('order-2') && message.reconsumeTimes === 0) {
-        console.log(`could not ${text}; it will come back in a second`);
-        context.retry(message, { delayMs: 1000 }); // Throwing retries too, after 10 s the first time.
-        return;
+    consumer.registerMessageListener((messages, context) => {
+      for (const message of messages) {
+        const text = message.body.toString();
+        if (message.keys.includes('order-2') && message.reconsumeTimes === 0) {
+          console.log(`could not ${text}; it will come back in a second`);
+          context.retry(message, { delayMs: 1000 }); // Throwing also has it retried, after 10 s the first time.
+          continue;
+        }
+        console.log(`did ${text}, on attempt ${message.reconsumeTimes + 1}`);
+        if (billed.add(text).size === 3) resolve();
       }
-      console.log(`did ${text}, on attempt ${message.reconsumeTimes + 1}`);
-      if (billed.add(text).size === 3) resolve();
     });
   });
   await consumer.start();
