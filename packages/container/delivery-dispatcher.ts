@@ -22,6 +22,8 @@ function isThenable(value: unknown): value is PromiseLike<unknown> {
 export class DeliveryDispatcher<T, M> implements Dispatcher<M>, Caller<M, Call<T, M>>, DeliveryOwner<M> {
   readonly pool: WorkerPool<M, Call<T, M>>;
   readonly reader: MessageReader<M>;
+  /** Each delivery holds its feed, and only until it is settled. */
+  readonly holdsFeed = false;
   /** Deliveries that have been taken and not settled. */
   unsettled = 0;
   /** Workers that are in a call. */

@@ -103,7 +103,11 @@ class RocketMQSession implements SourceSession<MessageExt> {
     if (!options.enableTrace) return;
     this.around = (messages, context, next) => {
       const trace = this.#consumer?.trace;
-      return trace ? callTraced(trace, messages, context, next) : next();
+      // What a container's listener returns never asks for a retry.
+      const call = async (): Promise<void> => {
+        await next();
+      };
+      return trace ? callTraced(trace, messages, context, call) : next();
     };
   }
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { FatalListenerStartupError, rocketMQSource } from '.';
-import { RequestCode, startOwnCluster, useCluster } from '../../scripts/scenario';
+import { RequestCode, startOwnCluster, until, useCluster } from '../../scripts/scenario';
 import { MessageSelector } from '../protocol/selector';
 import { createContainer, eventually, gate, numbers, startContainer } from './container.fixture';
 import { containerContract, expectRestartLosesNothing } from './contract.fixture';
@@ -170,6 +170,82 @@ describe('rocketMQSource', () => {
       locks.remove();
       answered.open();
       await eventually(async () => expect(await stage.backlog()).toBe(0));
+    },
+  );
+
+  test.concurrent(
+    'a queue is handed on while a call on a message that is already acknowledged still runs',
+    async () => {
+      const stage = await stageOn(cluster);
+      const [hold, began] = [gate(), gate()];
+      const listener = () => (began.open(), hold);
+      const options = { acknowledgeMode: 'NONE', shutdownTimeoutMs: 600_000 };
+      await using container = await startContainer({ source: stage.source, listener, ...options });
+      await stage.publish(['a']);
+      await began;
+      void container.stop();
+      const seen = [];
+      await using _ = await startContainer({
+        source: stage.secondSource,
+        listener: ({ payload }) => seen.push(payload),
+      });
+      await stage.publish(['b']);
+      await eventually(() => expect(seen).toEqual(['b'])).finally(hold.open);
+    },
+  );
+
+  test.concurrent('one queue fills a batch that is larger than its usual buffer', async () => {
+    const stage = await stageOn(cluster);
+    const sizes = [];
+    await using _ = await startContainer({
+      source: rocketMQSource({ ...stage.sourceOptions, pullThresholdForQueue: 10 }),
+      batchSize: 100,
+      receiveTimeoutMs: 600_000,
+      batchListener: ({ length }) => sizes.push(length),
+    });
+    await stage.publish(numbers(300));
+    await eventually(() => expect(sizes).toEqual([100, 100, 100]));
+  });
+
+  test.concurrent('enableTrace records each try, and whether it worked', async () => {
+    const [stage, traceTopic] = [await stageOn(cluster), await cluster.createTopic()];
+    await using _ = await startContainer({
+      source: rocketMQSource({ ...stage.sourceOptions, enableTrace: true, traceTopic }),
+      retry: { maxAttempts: 2, backoffMs: 0 },
+      // What a container's listener returns means nothing.
+      listener: ({ attempt }) => (attempt === 1 ? Promise.reject(new Error('boom')) : 'RECONSUME_LATER'),
+    });
+    const [{ msgId }] = await stage.publish(['a']);
+    const records = await until(async () => {
+      const all = (await cluster.messages(traceTopic)).flatMap(({ body }) => String(body).split('\u0002'));
+      const ofMessage = all.map((text) => text.split('\u0001')).filter((fields) => fields.includes(msgId));
+      return ofMessage.length === 4 && ofMessage;
+    }, 'the records');
+    const after = records.filter(([type]) => type === 'SubAfter');
+    expect(after.map(([, , , , success]) => success).sort()).toEqual(['false', 'true']);
+  });
+
+  // The mock does not pass this request on to a member.
+  (cluster.kind === 'real' ? test.concurrent : test.skip)(
+    'a message that an operator has consumed directly goes through the converter, and is never retried',
+    async () => {
+      const stage = await stageOn(cluster);
+      const [{ consumerGroup }, [topic]] = [stage.sourceOptions, stage.queues];
+      const seen = [];
+      const listener = ({ payload }) => seen.push(payload) === 3 && Promise.reject(new Error('boom'));
+      await using container = await startContainer({ source: stage.source, listener });
+      await stage.publish(['a']);
+      await eventually(async () => expect(await stage.backlog()).toBe(0));
+      const [{ offsetMsgId: msgId }] = await cluster.messages(topic);
+      const [clientId] = await cluster.members(consumerGroup);
+      const fields = { consumerGroup, clientId, msgId, brokerName: 'broker-a', topic };
+      const consume = async () =>
+        String((await cluster.call('broker-a', RequestCode.CONSUME_MESSAGE_DIRECTLY, fields)).body);
+      expect(await consume()).toContain('CR_SUCCESS');
+      expect(await consume()).toContain('CR_LATER');
+      expect(container.status()).toMatchObject({ busyConsumers: 0, unsettled: 0 });
+      await container.stop();
+      expect({ seen, backlog: await stage.backlog() }).toEqual({ seen: ['a', 'a', 'a'], backlog: 0 });
     },
   );
 

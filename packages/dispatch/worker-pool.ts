@@ -10,6 +10,8 @@ const STAY_MS = 1;
 
 /** Says what a call `C` is: which messages it has, what it runs, and what its end means. Only `run` may throw. */
 export interface Caller<M, C> {
+  /** Whether leaving a feed waits for its calls to end. An orderly feed always waits. */
+  readonly holdsFeed: boolean;
   /** Whether a call may begin now. After false, call the pool's `schedule` when that may have changed. */
   mayBegin(at: number): boolean;
   /** Takes the messages of one call, beginning with this feed. Undefined if the feed gives none. */
@@ -101,7 +103,9 @@ export class WorkerPool<M, C> {
         const result = caller.run(call);
         caller.returned(call, typeof result === 'object' && result !== null ? await Promise.resolve(result) : result);
       } catch (error) {
-        await caller.threw(call, error);
+        // No await without need: the worker must not be abandoned after its call has ended.
+        const handled = caller.threw(call, error);
+        if (handled) await handled;
       }
       if (worker.slot < 0) {
         this.schedule();
@@ -114,7 +118,7 @@ export class WorkerPool<M, C> {
 
   #vacate({ place, feed }: Worker<M, C>): void {
     place.running--;
-    feed.gate.leave();
+    if (this.#caller.holdsFeed || feed.orderly) feed.gate.leave();
     this.#turns.list(place);
   }
 
@@ -146,7 +150,7 @@ export class WorkerPool<M, C> {
     const call = this.#caller.begin(feed, startedAt);
     if (call === undefined) return undefined;
     place.running++;
-    feed.gate.enter();
+    if (this.#caller.holdsFeed || feed.orderly) feed.gate.enter();
     if (!worker) return { slot: -1, place, feed, call, startedAt, stayUntil: 0 };
     worker.place = place;
     worker.feed = feed;

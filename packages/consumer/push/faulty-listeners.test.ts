@@ -29,7 +29,8 @@ test('failed messages that wait for the broker count towards the span', async ()
   const { length } = await until(() => consumer.seen.length > 0 && [...consumer.seen], 'deliveries');
   answer.open();
   await idle();
-  expect([length <= 10, consumer.seen.length]).toEqual([true, 100]);
+  expect(length).toBeLessThanOrEqual(10);
+  expect(consumer.seen).toHaveLength(100);
 });
 
 test('orderly calls do not overlap when aroundConsume gives up on one', async () => {
@@ -74,4 +75,13 @@ test('retries come back to a member whose configured queues leave the retry topi
   const consumer = await start(listener, { allocateMessageQueueStrategy });
   await until(() => consumer.seen.length === 2, 'the retry');
   expect(consumer.bodies()).toEqual(['a', 'a']);
+});
+
+test('a listener that empties its array is traced with a number for its time', async () => {
+  const [{ start }, traceTopic] = [await stage(cluster, ['a']), await cluster.createTopic()];
+  await start((messages) => void messages.shift(), { enableTrace: true, traceTopic });
+  const records = async () => (await cluster.messages(traceTopic)).flatMap(({ body }) => String(body).split('\u0002'));
+  const record = await until(async () => (await records()).find((text) => text.startsWith('SubAfter')), 'the record');
+  const [, , , costMs] = record.split('\u0001');
+  expect(costMs).toMatch(/^\d+$/);
 });

@@ -52,7 +52,8 @@ export async function callTraced(
   context: { readonly signal: AbortSignal },
   call: () => unknown,
 ): Promise<unknown> {
-  const record = trace.consuming(messages);
+  // A copy, as the listener may empty its array.
+  const record = trace.consuming([...messages]);
   try {
     const result = await call();
     record(context.signal.aborted ? 'TIME_OUT' : asksForRetry(result) ? 'FAILED' : 'SUCCESS');

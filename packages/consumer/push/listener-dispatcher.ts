@@ -22,6 +22,7 @@ export interface ListenerDispatcherOptions {
 /** Calls the push consumer's listener on the worker pool, and ends the calls that run for too long. */
 export class ListenerDispatcher implements Dispatcher<MessageExt>, Caller<MessageExt, ListenerCall> {
   readonly pool: WorkerPool<MessageExt, ListenerCall>;
+  readonly holdsFeed = true;
   readonly #options: ListenerDispatcherOptions;
   /** Calls that are no longer waited for and still run, with the time from which each counts as hung. */
   readonly #abandoned = new Map<ListenerCall, number>();
