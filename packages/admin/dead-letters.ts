@@ -4,9 +4,8 @@ import type { MessageExt } from '../protocol/message-ext';
 import type { MessageQueue } from '../protocol/message-queue';
 import { deadLetterTopicOf, retryTopicOf } from '../protocol/names';
 import { Property } from '../protocol/properties';
-import type { RecordSet } from '../protocol/record-set';
 import { type AdminContext, offsetOf, readQueuesOf } from './admin-context';
-import { scanQueue, scanStored } from './queue-scan';
+import { scanRange } from './queue-scan';
 
 /*
  * A dead letter cannot be removed, so "redriven" has to be known some other way. The copy that a redrive puts in the
@@ -47,18 +46,18 @@ export async function findWaiting(
   const { queues } = context.instance;
   const waiting = new Map<string, { offset: number; position: Long }>();
   let since = Infinity;
-  for await (const letter of scanStored(context, queue, { from: 0, to: await queues.maxOffset(queue) })) {
+  for await (const letter of scanRange(context, queue, { from: 0, to: await queues.maxOffset(queue) })) {
     if (!wanted(letter)) continue;
     waiting.set(identityOf(letter), { offset: letter.queueOffset, position: letter.commitLogOffset });
     since = Math.min(since, letter.storeTimestamp);
   }
   if (waiting.size === 0) return [];
   for (const retries of await retryQueues(context, group, queue.brokerName)) {
-    const stretch = {
+    const range = {
       from: await offsetOf(context, retries, new Date(since)),
       to: await queues.maxOffset(retries),
     };
-    for await (const copy of scanStored(context, retries, stretch)) {
+    for await (const copy of scanRange(context, retries, range)) {
       const identity = identityOf(copy);
       if (waiting.get(identity)?.position.lessThan(copy.commitLogOffset)) waiting.delete(identity);
     }
@@ -66,17 +65,12 @@ export async function findWaiting(
   return [...waiting.values()].map(({ offset }) => offset).sort((a, b) => a - b);
 }
 
-/** Reads the records at these offsets, which are in order. */
+/** Reads the messages at these offsets, which are in order. */
 export async function* readAt(
   context: AdminContext,
   queue: MessageQueue,
   offsets: readonly number[],
-): AsyncGenerator<RecordSet, void> {
-  const wanted = new Set(offsets);
-  for await (const records of scanQueue(context, queue, { from: offsets[0] ?? 0, to: (offsets.at(-1) ?? -1) + 1 })) {
-    const kept = records.positions.filter((_, index) => wanted.has(records.offsetAt(index)));
-    records.positions.splice(0, Infinity, ...kept);
-    yield records;
-  }
-  context.signal.throwIfAborted();
+): AsyncGenerator<MessageExt, void> {
+  const [wanted, range] = [new Set(offsets), { from: offsets[0] ?? 0, to: (offsets.at(-1) ?? -1) + 1 }];
+  for await (const message of scanRange(context, queue, range)) if (wanted.has(message.queueOffset)) yield message;
 }

@@ -19,7 +19,7 @@ export interface GroupSubscription {
   readonly expression: string;
 }
 
-/** A running consumer. The last three fields are its own account, and undefined if it gave none. */
+/** A running consumer. The last three fields are reported by the consumer itself, and undefined if it did not answer. */
 export interface GroupMemberInfo {
   /** Its id, by which the members share out the queues. */
   readonly clientId: string;
@@ -48,7 +48,7 @@ export interface GroupView {
   readonly pulls: boolean;
 }
 
-/** A broker gives a member 10 s. One that takes this long is not worth an operator's wait. */
+/** A broker gives a member 10 s. An operator should not have to wait that long. */
 const MEMBER_TIMEOUT_MS = 3000;
 
 export async function viewGroup(
@@ -72,8 +72,8 @@ export async function viewGroup(
     }
   }
   const members = await fanOut(byId, async ([clientId, { brokerName, connections }]) => {
-    const account = await askMember(context, brokerName, group, clientId);
-    return connections.map(({ clientAddr, language }) => ({ clientId, address: clientAddr, language, ...account }));
+    const report = await askMember(context, brokerName, group, clientId);
+    return connections.map(({ clientAddr, language }) => ({ clientId, address: clientAddr, language, ...report }));
   });
   const table = new Map(online.flatMap((body) => Object.entries(body.subscriptionTable)));
   return {

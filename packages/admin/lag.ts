@@ -21,7 +21,7 @@ export interface QueueLag extends MessageQueue {
   readonly owner: string | undefined;
 }
 
-/** As `measureLag`, but a topic that cannot be measured is never passed off as one with no lag. */
+/** As `measureLag`, but it warns or rejects when a topic cannot be measured. */
 export async function requireLag(context: AdminContext, view: GroupView, topic?: string): Promise<QueueLag[]> {
   const rows = await measureLag(context, view, topic);
   const expected = topic === undefined ? view.subscriptions.map((it) => it.topic) : [topic];

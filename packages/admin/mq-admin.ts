@@ -28,7 +28,6 @@ import { diagnose } from './diagnosis/diagnose';
 import type { Finding } from './diagnosis/finding';
 import { type GroupMemberInfo, type GroupView, isKnown, viewGroup } from './group-view';
 import { type QueueLag, requireLag } from './lag';
-import { decodeAll } from './queue-scan';
 import { type ReadOptions, readTopic } from './read-topic';
 import { redrive, type RedriveOptions, type RedriveResult } from './redrive';
 import { applyReset, type OffsetChange, planReset } from './reset-offset';
@@ -99,9 +98,7 @@ export class MQAdmin implements AsyncDisposable {
     const context = this.#context;
     await this.#requireGroup(groupRule(group, 'group'));
     for (const queue of await deadLetterQueues(context, group)) {
-      for await (const records of readAt(context, queue, await findWaiting(context, group, queue))) {
-        for await (const letters of decodeAll(context, records)) yield* letters;
-      }
+      yield* readAt(context, queue, await findWaiting(context, group, queue));
     }
   }
 
@@ -133,7 +130,7 @@ export class MQAdmin implements AsyncDisposable {
     return diagnose(this.#context, groupRule(group, 'group'), topic, observeMs);
   }
 
-  /** Ends reads and lets go of its connections. It may be called again. */
+  /** Ends reads and closes its connections. It may be called again. */
   shutdown(): Promise<void> {
     this.#closed.abort(new IllegalStateError('The admin has been shut down; create a new one.'));
     if (this.#opened) MQClientManager.getInstance().release(this.#opened.instance);
@@ -165,7 +162,7 @@ export class MQAdmin implements AsyncDisposable {
     return viewGroup(this.#context, group, brokerNames);
   }
 
-  /** Keeps an empty answer from standing for a misspelt group, or for brokers that are down. */
+  /** Rejects for a misspelt group, or when the brokers are down, so that neither gives an empty result. */
   async #requireGroup(group: string): Promise<void> {
     // Routes need no operator's rights, and a proxy serves them.
     for (const topic of [deadLetterTopicOf(group), retryTopicOf(group)])

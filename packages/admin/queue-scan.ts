@@ -1,171 +1,216 @@
 import type { PullResult } from '../client/queue-api';
-import { loadCodec } from '../compression/compression';
+import { Budget } from '../consumer/pull/budget';
+import { ProcessQueue, type ProcessQueueHost } from '../consumer/pull/process-queue';
+import { PullLoop, type PullOrder } from '../consumer/pull/pull-loop';
+import { PullWindow } from '../consumer/pull/pull-window';
+import { Stride } from '../consumer/pull/stride';
+import { Gate } from '../dispatch/gate';
 import { MessageExt } from '../protocol/message-ext';
-import { type MessageQueue, queueKey } from '../protocol/message-queue';
+import type { MessageQueue } from '../protocol/message-queue';
 import { RecordSet } from '../protocol/record-set';
 import { MessageSelector } from '../protocol/selector';
 import { isRetriable } from '../support/errors';
-import { Backoff, sleep } from '../support/time';
+import { now } from '../support/time';
+import { TimeSlice } from '../support/time-slice';
 import { type AdminContext, readerOf } from './admin-context';
-import { ReadAhead } from './read-ahead';
 
-/** The most that a broker at default settings puts in a reply. */
-const FULL_STRIDE = 32;
-/** After this many replies as predicted, a stride that has shrunk is tried at full length again. */
-const REGROW_AFTER = 64;
-/** A reply of this size was cut short by its bytes. A longer stride would miss, and its replies be fetched twice. */
-const LARGE_REPLY_BYTES = 128 * 1024;
-const MAX_WINDOW = 16;
-const HOLD_MS = 15_000;
+const PULL_SIZE = 32;
+/** How many messages of one queue may have been asked for and not yet taken. */
+const MAX_AHEAD = 14 * PULL_SIZE;
+/** No pull is sent while this many queues have messages that the caller has not taken. */
+const MAX_READY_QUEUES = 4;
+const MAX_BUFFERED_BYTES = 16 * 1024 * 1024;
 const MAX_BATCH_BYTES = 512 * 1024;
 const EVERYTHING = MessageSelector.byTag('*');
+const ignore = (): void => undefined;
 
-export interface ScanOptions {
+/** A range of offsets in one queue. */
+export interface OffsetRange {
   readonly from: number;
-  /** The offset to stop before. With Infinity it waits for new messages, and outlasts outages. */
+  /** The offset to stop before. With Infinity the scan waits for new messages, and continues after outages. */
   readonly to: number;
   readonly selector?: MessageSelector | undefined;
-  /** With a `to` of Infinity: where the queue is known to end. */
-  readonly end?: number;
-  /** The most pulls in flight at once. */
-  readonly window?: number;
-  /** Shared by the scans of one broker that one reader merges. */
-  readonly readAhead?: ReadAhead;
 }
 
-interface Pull {
-  readonly offset: number;
-  readonly reply: Promise<PullResult>;
-  /** False for a long poll, which would keep its place for as long as the queue is quiet. */
-  readonly placed: boolean;
-}
+/** Reads queues with the consumer's pull loop, without joining a group. */
+export class QueueScan {
+  readonly #context: AdminContext;
+  /** Each broker has its own limits, so that one that does not answer cannot hold up the others. */
+  readonly #brokers = new Map<string, { budget: Budget; window: PullWindow }>();
+  readonly #brokerCount: number;
+  /** The unfinished queues, each with the offset at which it ends. */
+  readonly #ends = new Map<ProcessQueue, number>();
+  readonly #ready = new Set<ProcessQueue>();
+  /** Loops that wait for the caller to catch up. */
+  readonly #postponed = new Set<PullLoop>();
+  #batch: MessageExt[] = [];
+  #failure: { error: unknown } | undefined;
+  #wake = ignore;
 
-/** Reads a stretch of one queue, in order, without joining a group. */
-export async function* scanQueue(
-  context: AdminContext,
-  queue: MessageQueue,
-  { from, to, selector = EVERYTHING, window = MAX_WINDOW, readAhead = new ReadAhead(), end = to }: ScanOptions,
-): AsyncGenerator<RecordSet, void> {
-  const { instance, signal, logger } = context;
-  const consumerGroup = readerOf(context, queue.topic);
-  const source = { queue, namespace: instance.namespace, tags: selector.tags };
-  // With a filter, where a reply ends cannot be foreseen.
-  const depth = selector.expression === '*' ? window : 1;
-  const backoff = new Backoff(100, 2000);
-  /** The first is the one being waited for or read. */
-  const pulls: Pull[] = [];
-  let [cursor, stride, asPredicted, failing, knownEnd] = [from, FULL_STRIDE, 0, false, end];
-  const pull = (offset: number): void => {
-    const placed = offset < knownEnd;
-    const request = { consumerGroup, queue, offset, selector, maxMessages: Math.min(stride, to - offset) };
-    const reply = instance.queues.pull({ ...request, holdMs: placed ? 0 : HOLD_MS });
-    reply.catch(() => undefined);
-    pulls.push({ offset, reply, placed });
-  };
-  const drop = (count = pulls.length): void => {
-    for (const { reply, placed } of pulls.splice(0, count)) {
-      if (!placed) continue;
-      reply.then(
-        ({ records }) => readAhead.give(records.length),
-        () => readAhead.give(0),
-      );
-    }
-  };
+  constructor(context: AdminContext, brokerCount = 1) {
+    this.#context = context;
+    this.#brokerCount = brokerCount;
+  }
 
-  try {
-    while (cursor < to && !signal.aborted) {
-      // The last round has read the first.
-      drop(1);
-      if (pulls[0]?.offset !== cursor) {
-        drop();
-        if (cursor < knownEnd) await readAhead.take();
-        pull(cursor);
-      }
-      let next = (pulls.at(-1) as Pull).offset + stride;
-      // The first reply shows how far one pull gets.
-      const most = cursor === from ? 1 : depth;
-      for (; pulls.length < most && next < knownEnd && readAhead.tryTake(); next += stride) pull(next);
-      let reply: PullResult;
-      try {
-        reply = await (pulls[0] as Pull).reply;
-      } catch (err) {
-        if (signal.aborted) return;
-        if (to !== Infinity || !isRetriable(err)) throw err;
-        if (!failing) logger.warn({ err, queue: queueKey(queue) }, 'A queue cannot be read at present. Trying again.');
+  add(source: MessageQueue, range: OffsetRange): void {
+    const { from, to, selector = EVERYTHING } = range;
+    if (from >= to) return;
+    const { instance, logger, maxMessageBytes } = this.#context;
+    const { namespace, routes } = instance;
+    const { budget, window } = this.#limitsOf(source.brokerName);
+    const fail = (error: unknown): void => {
+      this.#failure ??= { error };
+      this.#wake();
+    };
+    const host: ProcessQueueHost = {
+      ...{ budget, maxMessageBytes, maxSpan: Infinity, wants: () => true, onCodecFailure: fail },
+      onReady: () => {
+        this.#ready.add(queue);
+        this.#wake();
+      },
+      onUndecodable: (_, message, err, onSafe) => {
+        logger.warn({ err, msgId: message.msgId }, 'A body cannot be inflated, and is given as it is stored.');
+        if (message.queueOffset < to) this.#batch.push(message);
+        onSafe();
+      },
+    };
+    const records = { queue: source, namespace, tags: selector.tags };
+    const queue = new ProcessQueue(host, records, new Gate(ignore), from);
+    const request = { consumerGroup: readerOf(this.#context, source.topic), queue: source, selector };
+    let [inFlight, lastOffset, failing] = [0, from, false];
+    const pull = async (order: PullOrder): Promise<PullResult> => {
+      const { offset, holdMs } = order;
+      const maxMessages = Math.max(1, Math.min(order.maxMessages, to - offset));
+      inFlight++;
+      lastOffset = Math.max(lastOffset, offset);
+      const reply = await instance.queues
+        .pull({ ...request, offset, maxMessages, holdMs: to === Infinity ? holdMs : 0 })
+        .finally(() => {
+          // The loop ignores the reply to a pull that it has given up, and so may not look at the threshold again.
+          if (--inFlight === 0) this.#postpone(loop);
+        });
+      // An operator's reset of the group whose name we read under does not apply to this scan.
+      if (reply.status === 'RESET') return pull(order);
+      const end = this.#ends.get(queue) ?? -1;
+      if (to !== Infinity && reply.nextOffset <= offset && offset < end) this.#ends.set(queue, offset);
+      return reply;
+    };
+    const threshold = (): number => {
+      const end = this.#ends.get(queue) ?? 0;
+      if (queue.cursor >= end) host.onReady(queue);
+      else if (this.#ready.size >= MAX_READY_QUEUES) this.#postponed.add(loop);
+      else if (inFlight === 0) return Math.max(1, MAX_AHEAD - (lastOffset - queue.cursor));
+      else if (lastOffset + PULL_SIZE < end) return MAX_AHEAD - (lastOffset - queue.cursor);
+      return 0;
+    };
+    const loop: PullLoop = new PullLoop({
+      ...{ queue, budget, window, pull, threshold, stride: new Stride(PULL_SIZE, selector.expression !== '*') },
+      ...{ onJump: ignore, onExpired: ignore, onUnanswered: ignore, onRecovery: () => (failing = false) },
+      onPastEnd: () => {
+        if (to !== Infinity || queue.waiting > 0) return;
+        this.#remove(queue);
+        this.add(source, { ...range, from: loop.maxOffset ?? 0 });
+      },
+      onFailure: (err) => {
+        if (to !== Infinity || !isRetriable(err) || this.#context.signal.aborted) fail(err);
+        else if (!failing) logger.warn({ err, queue: queue.key }, 'A queue cannot be read at present. Trying again.');
         failing = true;
-        drop();
-        await backoff.wait(signal);
-        await instance.routes.refresh(queue.topic).catch(() => undefined);
-        continue;
+        routes.refresh(source.topic).catch(ignore);
+      },
+    });
+    this.#ends.set(queue, to);
+    this.#postpone(loop);
+  }
+
+  /** Gives batches, each from one queue, until every range has been read or the context's signal aborts. */
+  async *batches(): AsyncGenerator<MessageExt[], void> {
+    const { signal } = this.#context;
+    const slice = new TimeSlice();
+    const stop = (): void => {
+      for (const queue of this.#ends.keys()) this.#remove(queue);
+      this.#wake();
+    };
+    signal.addEventListener('abort', stop);
+    try {
+      while (this.#ends.size > 0 && !signal.aborted) {
+        const [queue] = this.#ready;
+        const messages = queue ? this.#take(queue) : [];
+        for (const loop of this.#postponed) {
+          if (this.#ready.size >= MAX_READY_QUEUES) break;
+          this.#postponed.delete(loop);
+          loop.pump();
+        }
+        if (messages.length > 0) yield messages;
+        // Node reads a busy socket up to 32 times in one turn, and each reply taken here asks the broker for another.
+        if (slice.isOver(now())) await slice.next();
+        if (this.#ready.size > 0 || this.#postponed.size > 0 || this.#ends.size === 0) continue;
+        if (this.#failure) throw this.#failure.error;
+        await new Promise<void>((resolve) => (this.#wake = resolve));
       }
-      failing = false;
-      backoff.reset();
-      // An operator's reset of the borrowed group is not meant for this reader.
-      if (reply.status === 'RESET') continue;
-      const covered = reply.nextOffset - cursor;
-      if (covered <= 0 && to !== Infinity) return;
-      if (covered === 0) await sleep(10, signal);
-      if (to === Infinity) knownEnd = reply.maxOffset;
-      if (depth > 1 && covered > 0 && covered < stride && reply.nextOffset < knownEnd)
-        [stride, asPredicted] = [covered, 0];
-      else if (reply.records.length < LARGE_REPLY_BYTES && ++asPredicted === REGROW_AFTER) stride = FULL_STRIDE;
-
-      const records = new RecordSet(reply.records, source);
-      records.dropBefore(cursor);
-      while (records.positions.length > 0 && records.offsetAt(records.positions.length - 1) >= to)
-        records.positions.pop();
-      cursor = reply.nextOffset;
-      if (records.positions.length > 0) yield records;
+    } finally {
+      signal.removeEventListener('abort', stop);
+      stop();
     }
-  } finally {
-    drop();
+  }
+
+  #postpone(loop: PullLoop): void {
+    this.#postponed.add(loop);
+    this.#wake();
+  }
+
+  #take(queue: ProcessQueue): MessageExt[] {
+    const [end = 0, batch] = [this.#ends.get(queue), (this.#batch = [] as MessageExt[])];
+    let bytes = 0;
+    this.#ready.delete(queue);
+    for (let message; bytes < MAX_BATCH_BYTES && (message = queue.take()); bytes += message.body.length) {
+      if (message.queueOffset < end) batch.push(message);
+      queue.complete(message);
+    }
+    if (queue.waiting === 0 && queue.cursor >= end) this.#remove(queue);
+    else if (bytes >= MAX_BATCH_BYTES) this.#ready.add(queue);
+    return batch;
+  }
+
+  #remove(queue: ProcessQueue): void {
+    queue.abort();
+    this.#ends.delete(queue);
+    this.#ready.delete(queue);
+  }
+
+  #limitsOf(brokerName: string): { budget: Budget; window: PullWindow } {
+    const bytes = MAX_BUFFERED_BYTES / this.#brokerCount;
+    const limits = this.#brokers.get(brokerName) ?? { budget: new Budget(bytes), window: new PullWindow() };
+    this.#brokers.set(brokerName, limits);
+    return limits;
   }
 }
 
-/** Inflates records, a bounded amount at a time. One that cannot be inflated is logged, and keeps its stored body. */
-export async function* decodeAll(context: AdminContext, records: RecordSet): AsyncGenerator<MessageExt[], void> {
-  let [batch, bytes] = [[] as MessageExt[], 0];
-  for (const [index, at] of records.positions.entries()) {
-    const loading = loadCodec(records.reader.sysFlag(at));
-    if (loading) await loading;
-    const message = decodeOne(context, records, index);
-    batch.push(message);
-    if ((bytes += message.body.length) < MAX_BATCH_BYTES) continue;
-    yield batch;
-    [batch, bytes] = [[], 0];
-  }
-  if (batch.length > 0) yield batch;
-}
-
-function decodeOne({ maxMessageBytes, logger }: AdminContext, records: RecordSet, index: number): MessageExt {
-  try {
-    return MessageExt.decode(records, index, maxMessageBytes);
-  } catch (err) {
-    const message = new MessageExt(records, index);
-    logger.warn({ err, msgId: message.msgId }, 'A body cannot be inflated, and is given as it is stored.');
-    return message;
-  }
-}
-
-/** The messages of a stretch, with their bodies as stored. */
-export async function* scanStored(
+/** The messages of one range. It rejects when it is aborted, so that a part is never mistaken for the whole. */
+export async function* scanRange(
   context: AdminContext,
   queue: MessageQueue,
-  options: ScanOptions,
+  range: OffsetRange,
 ): AsyncGenerator<MessageExt, void> {
-  for await (const records of scanQueue(context, queue, options)) {
-    for (const index of records.positions.keys()) yield new MessageExt(records, index);
-  }
-  // A stretch that was cut short must not pass for the whole.
+  const scan = new QueueScan(context);
+  scan.add(queue, range);
+  for await (const messages of scan.batches()) yield* messages;
   context.signal.throwIfAborted();
 }
 
-/** The first message of a stretch. */
+/** The first message of a range, with its body as stored. */
 export async function firstStored(
   context: AdminContext,
   queue: MessageQueue,
-  options: ScanOptions,
+  { from, to, selector = EVERYTHING }: OffsetRange,
 ): Promise<MessageExt | undefined> {
-  for await (const message of scanStored(context, queue, { ...options, window: 1 })) return message;
+  const { queues, namespace } = context.instance;
+  const consumerGroup = readerOf(context, queue.topic);
+  for (let offset = from; offset < to;) {
+    const reply = await queues.pull({ consumerGroup, queue, offset, selector, maxMessages: 1 });
+    const records = new RecordSet(reply.records, { queue, namespace, tags: selector.tags });
+    records.dropBefore(offset);
+    if (records.positions.length > 0) return records.offsetAt(0) < to ? new MessageExt(records, 0) : undefined;
+    if (reply.status !== 'RESET') offset = reply.nextOffset > offset ? reply.nextOffset : to;
+  }
   return undefined;
 }

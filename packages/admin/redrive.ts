@@ -1,5 +1,5 @@
 import { fanOut } from '../support/fan-out';
-import { MessageExt } from '../protocol/message-ext';
+import type { MessageExt } from '../protocol/message-ext';
 import type { MessageQueue } from '../protocol/message-queue';
 import { retryTopicOf } from '../protocol/names';
 import { quote, RocketMQError } from '../support/errors';
@@ -17,9 +17,9 @@ import {
 import { randomHex } from '../support/random';
 import { clearInterval, setInterval } from '../support/timers';
 import type { AdminContext } from './admin-context';
-import { Courier } from './courier';
 import { deadLetterQueues, findWaiting, readAt } from './dead-letters';
 import type { GroupView } from './group-view';
+import { RedriveSender } from './redrive-sender';
 
 const LOCK_RENEWAL_MS = 20_000;
 
@@ -78,17 +78,14 @@ export async function redrive(context: AdminContext, view: GroupView, options: R
     }));
     const total = plans.reduce((sum, { offsets }) => sum + offsets.length, 0);
     for (const { queue, offsets } of plans.filter((plan) => plan.offsets.length > 0)) {
-      const courier = dryRun ? undefined : await Courier.open(context, view, queue);
-      for await (const records of readAt(context, queue, offsets)) {
-        for (const index of records.positions.keys()) {
-          const letter = new MessageExt(records, index);
-          await courier?.send(letter);
-          for (const id of askedAs(letter)) taken.add(id);
-          redriven.push(letter.msgId);
-          onProgress?.(redriven.length, total);
-        }
+      const sender = dryRun ? undefined : await RedriveSender.open(context, view, queue);
+      for await (const letter of readAt(context, queue, offsets)) {
+        await sender?.send(letter);
+        for (const id of askedAs(letter)) taken.add(id);
+        redriven.push(letter.msgId);
+        onProgress?.(redriven.length, total);
       }
-      await courier?.confirm();
+      await sender?.confirm();
     }
   });
   const rest = [...asked.values()].filter((id) => !taken.has(id));
@@ -114,7 +111,7 @@ async function whileLocked(
   const lock = (queue: MessageQueue): Promise<MessageQueue[]> => instance.groups.lock(queue.brokerName, owner, [queue]);
   const unlock = (): Promise<unknown> =>
     Promise.allSettled(queues.map((queue) => instance.groups.unlock(queue.brokerName, owner, [queue])));
-  // One by one, so that of two runs that start together one gets them all.
+  // One by one, so that when two runs start together, one of them gets every lock.
   for (const queue of queues) {
     if ((await lock(queue)).length > 0) continue;
     await unlock();

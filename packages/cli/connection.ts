@@ -33,7 +33,7 @@ export function connectionHint(code: string, message: string): string | undefine
 
 export function readConnection(flags: Values, env: Io['env'], out: Output): ClientOptions {
   const namesrvAddr = flags.namesrv ?? env.NAMESRV_ADDR;
-  if (!namesrvAddr) throw new InvalidArgumentError('Name the name server: set NAMESRV_ADDR, or pass -n HOST:PORT.');
+  if (!namesrvAddr) throw new InvalidArgumentError('No name server is given. Set NAMESRV_ADDR, or pass -n HOST:PORT.');
   return {
     namesrvAddr,
     namespace: flags.namespace ?? env.ROCKETMQ_NAMESPACE,
@@ -48,7 +48,7 @@ function readCredentials(env: Io['env']): Credentials | undefined {
   if (accessKey && secretKey) return { accessKey, secretKey, ...(token && { securityToken: token }) };
   if (!accessKey && !secretKey) return undefined;
   throw new InvalidArgumentError(
-    `${accessKey ? 'ROCKETMQ_SECRET_KEY' : 'ROCKETMQ_ACCESS_KEY'} is not set, and the other is.`,
+    `${accessKey ? 'ROCKETMQ_SECRET_KEY' : 'ROCKETMQ_ACCESS_KEY'} is not set. Set both the access key and the secret key.`,
   );
 }
 
@@ -68,7 +68,7 @@ function readTls(flags: Values): TlsOptions | undefined {
   return { ca, cert, key, servername: flags['tls-servername'], rejectUnauthorized: !flags['tls-insecure'] };
 }
 
-/** Warnings as sentences, each said once. */
+/** Prints warnings as sentences, and drops immediate repeats. */
 function plainLogger(out: Output): Logger {
   let last = '';
   const say = ({ err, msgId }: { err?: unknown; msgId?: string }, message: string): void => {

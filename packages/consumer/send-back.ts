@@ -2,12 +2,12 @@ import pLimit, { type Limit } from 'p-limit';
 import { isRefusal } from '../client/errors';
 import type { MQClientInstance } from '../client/mq-client-instance';
 import type { DeadLetterReason } from '../dispatch/feed';
-import { DELAY_LEVELS_MS, MessageFlag, ResponseCode } from '../protocol/codes';
+import { DELAY_LEVELS_MS, ResponseCode } from '../protocol/codes';
 import { MessageExt } from '../protocol/message-ext';
 import type { MessageQueue } from '../protocol/message-queue';
 import { retryTopicOf } from '../protocol/names';
-import { decodeProperties, encodeProperties, Property } from '../protocol/properties';
 import { Requests } from '../protocol/requests';
+import { retryCopyOf } from '../protocol/retry-copy';
 import { messageOf, quote, RocketMQError } from '../support/errors';
 import { Backoff } from '../support/time';
 import type { Health } from './health';
@@ -127,27 +127,13 @@ export class SendBack {
 
   /** The fallback: an ordinary send to the retry topic, which the broker dead-letters when the count passes the limit. */
   async #resend(message: MessageExt, delayLevel: number): Promise<void> {
-    const { body, flag, sysFlag, properties, reconsumeTimes, bornTimestamp } = MessageExt.storedForm(message);
+    const { reconsumeTimes } = MessageExt.storedForm(message);
     const dead = delayLevel === DEAD_LETTER;
     const level = delayLevel || Math.min(3 + reconsumeTimes, DELAY_LEVELS_MS.length);
     const copy = {
       // ACL 1.0 authorises a send to a retry topic against this group.
       producerGroup: this.#consumerGroup,
-      body,
-      flag,
-      bornTimestamp,
-      sysFlag: sysFlag & (MessageFlag.COMPRESSED | MessageFlag.CODEC),
-      properties: encodeProperties({
-        [Property.RETRY_TOPIC]: this.#instance.namespace.wrap(message.topic),
-        [Property.ORIGIN_MESSAGE_ID]: message.msgId,
-        [Property.UNIQ_KEY]: message.msgId,
-        ...decodeProperties(properties),
-        [Property.DELAY]: level < 0 ? undefined : String(level),
-        [Property.TRANSACTION_PREPARED]: undefined,
-        [Property.TIMER_DELAY_SEC]: undefined,
-        [Property.TIMER_DELAY_MS]: undefined,
-        [Property.TIMER_DELIVER_MS]: undefined,
-      }),
+      ...retryCopyOf(message, this.#instance.namespace, level),
       reconsumeTimes: delayLevel === UNCOUNTED ? message.reconsumeTimes : reconsumeTimes + 1,
       maxReconsumeTimes: dead ? 0 : MAX_INT,
     };

@@ -42,7 +42,7 @@ export class ConnectionError extends RocketMQError {
   }
 }
 
-/** The TLS handshake failed for a reason that trying again will not cure. */
+/** The TLS handshake failed for a reason that trying again will not fix. */
 export class TlsError extends RocketMQError {
   override readonly name = 'TlsError';
 
@@ -101,7 +101,7 @@ export function isRetriable(thrown: unknown): boolean {
   return thrown instanceof RocketMQError && thrown.retriable;
 }
 
-/** Whether `thrown` says that a server could not be reached or did not answer, as against a refusal. */
+/** Whether `thrown` says that a server could not be reached or did not answer, rather than refused. */
 export function isOutage(thrown: unknown): thrown is ConnectionError | TimeoutError {
   return thrown instanceof ConnectionError || thrown instanceof TimeoutError;
 }

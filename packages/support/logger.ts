@@ -35,7 +35,7 @@ export const loggerRule: Rule<Logger> = (value, name) => {
     try {
       given[level](fields, message);
     } catch {
-      // There is nowhere left to say so.
+      // The logger's own failure cannot be logged.
     }
   };
   return { debug: guard('debug'), info: guard('info'), warn: guard('warn'), error: guard('error') };

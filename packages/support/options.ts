@@ -130,7 +130,7 @@ export function oneOrMore<T>(rule: Rule<T>): Rule<readonly T[]> {
   };
 }
 
-/** A function; its signature is taken on trust. */
+/** A function; its signature is not checked. */
 export function callback<T extends (...args: never[]) => unknown>(): Rule<T> {
   return (value, name) => (typeof value === 'function' ? (value as T) : refuseType(name, 'a function', value));
 }

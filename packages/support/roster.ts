@@ -1,6 +1,6 @@
 /**
- * A set of things that come and go by the thousand. A `Set` would not do: its outgrown tables linger until a full
- * collection, and keep past members, and the messages that they hold, from being collected young.
+ * A set whose members are added and deleted thousands of times a second. A `Set` keeps its old hash tables until a full
+ * garbage collection, and they keep deleted members and their messages in memory.
  */
 export class Roster<T extends { slot: number }> {
   readonly #members: T[] = [];
@@ -9,7 +9,7 @@ export class Roster<T extends { slot: number }> {
     return this.#members.length;
   }
 
-  /** `member.slot` is the roster's to set, and is -1 once the member has been deleted. */
+  /** `member.slot` is set by the roster, and is -1 once the member has been deleted. */
   add(member: T): void {
     member.slot = this.#members.push(member) - 1;
   }

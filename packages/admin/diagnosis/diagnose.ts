@@ -4,7 +4,7 @@ import { isOutage, quote, RocketMQError, TlsError } from '../../support/errors';
 import { type AdminContext, listMasters } from '../admin-context';
 import { type GroupView, isKnown, viewGroup } from '../group-view';
 import { measureLag, type QueueLag } from '../lag';
-import { count, type Finding, note, problem, some } from './finding';
+import { count, type Finding, note, problem, listNames } from './finding';
 import { checkMembers, checkOwners } from './member-checks';
 import { checkAccess, checkDeadLetters, checkFilter, checkProgress } from './queue-checks';
 
@@ -16,14 +16,14 @@ export async function diagnose(
   observeMs: number,
 ): Promise<Finding[]> {
   const findings: Finding[] = [];
-  /** What stops one step is a finding, and the other steps go on. */
-  const orNothing = <T>(step: Promise<T[]>): Promise<T[]> =>
+  /** An error in one step becomes a finding, and the other steps continue. */
+  const orEmpty = <T>(step: Promise<T[]>): Promise<T[]> =>
     step.catch((error: unknown) => {
       context.signal.throwIfAborted();
       findings.push(explain(error));
       return [];
     });
-  const check = async (step: Promise<Finding[]>): Promise<void> => void findings.push(...(await orNothing(step)));
+  const check = async (step: Promise<Finding[]>): Promise<void> => void findings.push(...(await orEmpty(step)));
 
   const examine = async (): Promise<Finding[]> => {
     const reachable = await findReachable(context, group, findings);
@@ -34,7 +34,7 @@ export async function diagnose(
       throw error;
     });
     findings.push(...checkMembers(view, topic));
-    const lags = await orNothing(measureLag(context, view, topic));
+    const lags = await orEmpty(measureLag(context, view, topic));
     const known = await isKnown(context, view).catch(() => false);
     for (const name of topic === undefined ? view.subscriptions.map((it) => it.topic) : [topic]) {
       await check(checkAccess(context, group, name, reachable, known));
@@ -57,7 +57,7 @@ function explain(error: unknown): Finding {
   return problem(error.code, preface + error.message);
 }
 
-/** The masters that answer, if only with a refusal. Each of the others is added to `findings`. */
+/** The masters that answer, even with a refusal. Each of the others is added to `findings`. */
 async function findReachable(context: AdminContext, group: string, findings: Finding[]): Promise<string[]> {
   const { groups, routes } = context.instance;
   const names = await fanOut(await listMasters(context), async ({ brokerName }) => {
@@ -81,7 +81,7 @@ async function findReachable(context: AdminContext, group: string, findings: Fin
 function summarise({ members }: GroupView, lags: readonly QueueLag[]): Finding[] {
   if (lags.length === 0) return [];
   if (lags.every((row) => row.brokerOffset === 0)) {
-    const topics = some([...new Set(lags.map((row) => row.topic))]);
+    const topics = listNames([...new Set(lags.map((row) => row.topic))]);
     return [note('TOPIC_EMPTY', `Nothing has been sent to ${topics}. Check the producer's topic and namespace.`)];
   }
   const lag = lags.reduce((sum, row) => sum + row.lag, 0);

@@ -15,7 +15,7 @@ export const note = (code: string, message: string): Finding => ({ severity: 'no
 export const count = (number: number, noun: string): string => `${number} ${noun}${number === 1 ? '' : 's'}`;
 
 /** The first few names, quoted, and how many more there are. */
-export function some(names: readonly string[], limit = 5): string {
+export function listNames(names: readonly string[], limit = 5): string {
   const shown = names.slice(0, limit).map((name) => quote(name));
   return shown.join(', ') + (names.length > limit ? ` and ${names.length - limit} more` : '');
 }

@@ -2,7 +2,7 @@ import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { isRetryTopic } from '../../protocol/names';
 import { quote } from '../../support/errors';
 import { addTo, type GroupView, ownersOf } from '../group-view';
-import { type Finding, note, problem, some } from './finding';
+import { type Finding, note, problem, listNames } from './finding';
 
 /** Whether the group has members, and whether they agree. */
 export function checkMembers({ group, members, subscriptions }: GroupView, topic: string | undefined): Finding[] {
@@ -15,32 +15,36 @@ export function checkMembers({ group, members, subscriptions }: GroupView, topic
   const ids = members.map((member) => member.clientId);
   const shared = [...new Set(ids.filter((id, index) => ids[index + 1] === id))];
   if (shared.length > 0) {
-    const effect = 'They take the same queues and leave others to nobody. Give each its own instanceName.';
-    findings.push(problem('DUPLICATE_CLIENT_ID', `Several consumers share the client id ${some(shared)}. ${effect}`));
+    const effect = 'They take the same queues and leave other queues unread. Give each its own instanceName.';
+    findings.push(
+      problem('DUPLICATE_CLIENT_ID', `Several consumers share the client id ${listNames(shared)}. ${effect}`),
+    );
   }
 
-  const camps = new Map<string, string[]>();
+  const idsBySubscription = new Map<string, string[]>();
   for (const { clientId, subscriptions: own } of members) {
     const words = own?.map((it) => `${quote(it.topic)} (${quote(it.expression)})`).join(' and ');
-    if (words !== undefined) addTo(camps, words, clientId);
+    if (words !== undefined) addTo(idsBySubscription, words, clientId);
   }
-  if (camps.size > 1) {
-    const sides = [...camps].map(([words, clientIds]) => `${some(clientIds, 2)} to ${words || 'nothing'}`).join('; ');
+  if (idsBySubscription.size > 1) {
+    const differences = [...idsBySubscription]
+      .map(([words, clientIds]) => `${listNames(clientIds, 2)} to ${words || 'nothing'}`)
+      .join('; ');
     const effect =
-      'Each skips what the others want, and those messages are lost to the group. Subscribe alike, or use separate groups.';
-    findings.push(problem('SUBSCRIPTION_CONFLICT', `The members subscribe differently: ${sides}. ${effect}`));
+      'Each skips what the others want, and those messages are lost to the group. Give all members the same subscriptions, or use separate groups.';
+    findings.push(problem('SUBSCRIPTION_CONFLICT', `The members subscribe differently: ${differences}. ${effect}`));
   }
 
   const all = [...subscriptions, ...members.flatMap((member) => member.subscriptions ?? [])].map((it) => it.topic);
   if (topic !== undefined && !all.includes(topic)) {
-    const instead = `It subscribes to ${some([...new Set(all)]) || 'nothing'}.`;
+    const instead = `It subscribes to ${listNames([...new Set(all)]) || 'nothing'}.`;
     findings.push(problem('NOT_SUBSCRIBED', `${quote(group)} does not subscribe to ${quote(topic)}. ${instead}`));
   }
   const silent = members.filter((member) => !member.queues).map((member) => member.clientId);
   if (silent.length > 0) {
     const effect =
-      'so queue owners and subscriptions could not all be checked. It may be frozen, have left, or be a client that never does.';
-    findings.push(note('MEMBER_SILENT', `${some(silent)} did not describe itself, ${effect}`));
+      'so queue owners and subscriptions could not all be checked. It may be frozen, have left, or be a client that does not support this request.';
+    findings.push(note('MEMBER_SILENT', `${listNames(silent)} did not describe itself, ${effect}`));
   }
   return findings;
 }
@@ -56,16 +60,16 @@ export function checkOwners(view: GroupView, queues: readonly MessageQueue[]): F
   if (unowned.length > 0) {
     const causes =
       'If that lasts, the members differ in topics or allocation strategy, share a client id, or wait for the lock of one that crashed.';
-    findings.push(problem('UNOWNED_QUEUES', `No member owns ${some(unowned)}. ${causes}`));
+    findings.push(problem('UNOWNED_QUEUES', `No member owns ${listNames(unowned)}. ${causes}`));
   }
   const contested = view.broadcasts ? [] : keys.filter((key) => (owners.get(key)?.length ?? 0) > 1);
   if (contested.length > 0) {
     const advice = 'If that lasts, give all members the same allocation strategy.';
-    findings.push(problem('CONTESTED_QUEUES', `More than one member owns ${some(contested)}. ${advice}`));
+    findings.push(problem('CONTESTED_QUEUES', `More than one member owns ${listNames(contested)}. ${advice}`));
   }
   const idle = view.members.filter((member) => member.queues?.every((queue) => isRetryTopic(queue.topic)));
   if (idle.length > 0 && unowned.length === 0 && keys.length > 0) {
-    const who = some(idle.map((member) => member.clientId));
+    const who = listNames(idle.map((member) => member.clientId));
     findings.push(
       note('NO_QUEUES_ASSIGNED', `${who} got no queue. A queue has one owner, so add queues to use more members.`),
     );

@@ -8,8 +8,8 @@ import { type AdminContext, readQueuesOf } from '../admin-context';
 import { deadLetterQueues, findWaiting } from '../dead-letters';
 import { type GroupSubscription, type GroupView, viewGroup } from '../group-view';
 import { measureLag, type QueueLag } from '../lag';
-import { firstStored, scanStored } from '../queue-scan';
-import { count, type Finding, note, problem, some } from './finding';
+import { firstStored, scanRange } from '../queue-scan';
+import { count, type Finding, note, problem, listNames } from './finding';
 
 /** How many of a topic's latest messages a filter is tried on. */
 const SAMPLE_SIZE = 2000;
@@ -31,7 +31,7 @@ export async function checkAccess(
     async (brokerName) => {
       try {
         const queue = { topic, brokerName, queueId: NO_SUCH_QUEUE };
-        // A pull would create a group that is only a slip of the finger. ACL guards these two queries as well.
+        // A pull would create the group even if its name is misspelt. ACL guards these two queries as well.
         if (known) await queues.pull({ consumerGroup, queue, offset: 0, maxMessages: 1 });
         else await queues.committed(consumerGroup, queue).then(() => groups.members(brokerName, consumerGroup));
       } catch (error) {
@@ -65,7 +65,7 @@ export async function checkFilter(context: AdminContext, view: GroupView, topic:
     const to = await context.instance.queues.maxOffset(queue);
     const from = Math.max(0, to - Math.ceil(SAMPLE_SIZE / queues.length));
     if (await firstStored(context, queue, { from, to, selector })) return true;
-    for await (const message of scanStored(context, queue, { from, to })) {
+    for await (const message of scanRange(context, queue, { from, to })) {
       sampled++;
       if (message.tags !== undefined) tags.add(message.tags);
     }
@@ -74,7 +74,7 @@ export async function checkFilter(context: AdminContext, view: GroupView, topic:
   if (sampled === 0 || matches.includes(true)) return [];
   const what = `The filter ${quote(subscription.expression)} matches none of the latest ${count(sampled, 'message')} of ${quote(subscription.topic)}.`;
   const seen =
-    tags.size === 0 ? 'They have no tags.' : `Their tags are ${some([...tags].sort(), 10)}; letter case matters.`;
+    tags.size === 0 ? 'They have no tags.' : `Their tags are ${listNames([...tags].sort(), 10)}; letter case matters.`;
   return [problem('FILTER_MATCHES_NOTHING', selector.type === 'TAG' ? `${what} ${seen}` : what)];
 }
 
@@ -89,7 +89,7 @@ export async function checkProgress(
   const waiting = await fanOut(lags, async (row) => {
     const subscription = view.subscriptions.find((it) => it.topic === row.topic);
     if (row.lag === 0 || (row.owner === undefined && !(silent.length > 0 && subscription))) return [];
-    // Messages that the filter passes over are committed late, and are no sign of trouble.
+    // Messages that the filter skips are committed late, which is normal.
     const to = Math.min(row.brokerOffset, row.brokerOffset - row.lag + SAMPLE_SIZE);
     const next = await firstStored(context, row, { from: row.consumerOffset, to, selector: selectorOf(subscription) });
     return next ? [{ row, msgId: next.msgId }] : [];
@@ -102,11 +102,11 @@ export async function checkProgress(
   const [worst] = stuck.sort((a, b) => (b.row.ageMs ?? 0) - (a.row.ageMs ?? 0));
   if (!worst) return [];
   const { row, msgId } = worst;
-  const what = `The offset has not moved in ${observeMs / 1000} s on ${some(stuck.map((it) => queueKey(it.row)))}.`;
+  const what = `The offset has not moved in ${observeMs / 1000} s on ${listNames(stuck.map((it) => queueKey(it.row)))}.`;
   const where = `The oldest message waiting is ${quote(msgId)}, from offset ${row.consumerOffset} of ${quote(queueKey(row))}`;
   const cause =
     row.owner === undefined
-      ? `No member that answers owns it, and ${some(silent)} did not answer. Such a member may be frozen, or have left although the broker lists it for up to 2 minutes more. If it is a client that never answers, check its listener.`
+      ? `No member that answers owns it, and ${listNames(silent)} did not answer. Such a member may be frozen, or have left although the broker lists it for up to 2 minutes more. If it is a client that never answers, check its listener.`
       : 'A listener is slow, hangs or keeps failing on it, or the consumer is paused or does not commit.';
   return [problem('STUCK_OFFSET', `${what} ${where}${row.owner ? `, which ${quote(row.owner)} owns` : ''}. ${cause}`)];
 }

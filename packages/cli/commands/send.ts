@@ -31,8 +31,8 @@ export const send = command({
     key: { short: 'k', value: 'KEY', multiple: true, help: 'a key to look them up by; may be repeated' },
     property: { short: 'p', value: 'NAME=VALUE', multiple: true, help: 'a property; may be repeated' },
     'sharding-key': { value: 'KEY', help: "send them all to this key's queue, in order" },
-    'delay-level': { value: 'N', help: 'hold them back by this level, 1 to 18' },
-    'deliver-at': { value: 'TIME', help: 'hold them back until a time, or for a span such as 15m (RocketMQ 5)' },
+    'delay-level': { value: 'N', help: 'delay them by this level, 1 to 18' },
+    'deliver-at': { value: 'TIME', help: 'delay them until a time, or for a span such as 15m (RocketMQ 5)' },
   },
   examples: [
     `$0 send orders '{"id":1}' --tags paid --key o-1`,

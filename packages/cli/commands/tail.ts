@@ -79,7 +79,7 @@ export const tail = command({
         await out.write(format(messages.length > left ? messages.slice(0, left) : messages));
         if ((left -= messages.length) <= 0) break;
       }
-      // Ctrl-C is how following ends, but it cuts a finite read short.
+      // Ctrl-C is the normal end when following. With --no-follow it means that the output is incomplete.
       if (!follow) signal.throwIfAborted();
       return ExitCode.OK;
     });

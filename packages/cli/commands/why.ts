@@ -8,7 +8,7 @@ export const why = command({
   summary: 'Say why a group is not getting messages.',
   details: "It changes nothing. Run it from the consumer's host to test its network too. It exits with 3 on a problem.",
   flags: {
-    observe: { value: 'SPAN', help: 'how long an offset must stand still to count as stuck (default: 6s)' },
+    observe: { value: 'SPAN', help: 'how long an offset must stay unchanged to count as stuck (default: 6s)' },
   },
   examples: ['$0 why billing', '$0 why billing orders --observe 30s'],
   async run(invocation) {

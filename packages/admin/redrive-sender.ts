@@ -1,35 +1,33 @@
 import { fanOut } from '../support/fan-out';
-import { MessageFlag, VERSION_5 } from '../protocol/codes';
-import { MessageExt } from '../protocol/message-ext';
+import { VERSION_5 } from '../protocol/codes';
+import type { MessageExt } from '../protocol/message-ext';
 import type { MessageQueue } from '../protocol/message-queue';
 import { retryTopicOf } from '../protocol/names';
-import { decodeProperties, encodeProperties, Property } from '../protocol/properties';
 import { Requests } from '../protocol/requests';
+import { retryCopyOf } from '../protocol/retry-copy';
 import { quote, TimeoutError } from '../support/errors';
 import { Backoff, now } from '../support/time';
 import type { AdminContext } from './admin-context';
 import { identityOf, retryQueues } from './dead-letters';
 import type { GroupView } from './group-view';
-import { scanStored } from './queue-scan';
+import { scanRange } from './queue-scan';
 
 const NO_LIMIT = 2 ** 31 - 1;
 const CONFIRM_EVERY = 1000;
 const CONFIRM_TIMEOUT_MS = 30_000;
-/** What would make a broker hold the copy back, or treat it as half of a transaction. */
-const STALE_PROPERTY = /^(DELAY|REAL_TOPIC|REAL_QID|TRAN_MSG|WAIT|TIMER_\w+|__CRC32#)$/;
 
-/** Takes one broker's dead letters to the retry topic there, and sees that they arrive. */
-export class Courier {
+/** Sends one broker's dead letters to the retry topic on that broker, and checks that they arrive. */
+export class RedriveSender {
   readonly #context: AdminContext;
   readonly #group: string;
   readonly #deadLetters: MessageQueue;
-  /** How far the retry queues and the dead-letter queue have been watched. */
+  /** How far the retry queues and the dead-letter queue have been read. */
   readonly #cursors: Map<MessageQueue, number>;
   /** By identity. `copyId` is where the broker put the copy, if it said. */
   readonly #unconfirmed = new Map<string, { position: string; copyId: string | undefined }>();
   /**
-   * A fresh send starts the count of failures from 0. But while the group holds a lock, as orderly ones do, a 5.x broker
-   * silently makes a new dead letter of it. Sending the letter back gets past that, though it keeps the count.
+   * A new send starts the count of failures from 0. But while the group holds a lock, as orderly groups do, a 5.x broker
+   * stores such a send as a dead letter again. A send-back is not affected by locks, but it keeps the count.
    */
   #sendsBack: boolean;
   #confirmed = false;
@@ -48,7 +46,11 @@ export class Courier {
     this.#sendsBack = sendsBack;
   }
 
-  static async open(context: AdminContext, { group, members }: GroupView, deadLetters: MessageQueue): Promise<Courier> {
+  static async open(
+    context: AdminContext,
+    { group, members }: GroupView,
+    deadLetters: MessageQueue,
+  ): Promise<RedriveSender> {
     const { queues, sender } = context.instance;
     const known = await retryQueues(context, group, deadLetters.brokerName);
     const retries = known.length > 0 ? known : [{ ...deadLetters, topic: retryTopicOf(group), queueId: 0 }];
@@ -57,15 +59,15 @@ export class Courier {
       async (queue) => [queue, await queues.maxOffset(queue)] as const,
     );
     const sendsBack = members.some((member) => member.orderly) && (await sender.version(deadLetters)) >= VERSION_5;
-    return new Courier(context, group, deadLetters, new Map(cursors), sendsBack);
+    return new RedriveSender(context, group, deadLetters, new Map(cursors), sendsBack);
   }
 
   async send(letter: MessageExt): Promise<void> {
     const position = letter.commitLogOffset.toString();
-    const copyId = this.#sendsBack ? undefined : await this.#sendAfresh(letter);
+    const copyId = this.#sendsBack ? undefined : await this.#sendAsNew(letter);
     if (copyId === undefined) await this.#sendBack(position);
     this.#unconfirmed.set(identityOf(letter), { position, copyId });
-    // The first shows which way works, before many go the wrong one.
+    // The first copy is confirmed alone, to learn which kind of send works before more are sent.
     if (!this.#confirmed || this.#unconfirmed.size >= CONFIRM_EVERY) await this.confirm();
   }
 
@@ -78,14 +80,14 @@ export class Courier {
         throw new TimeoutError(`${this.#unconfirmed.size} redriven messages have not appeared in ${where}.`);
       }
       await backoff.wait(this.#context.signal);
-      for (const [queue, from] of this.#cursors) await this.#watch(queue, from);
+      for (const [queue, from] of this.#cursors) await this.#readCopies(queue, from);
     }
     this.#confirmed = true;
   }
 
-  async #watch(queue: MessageQueue, from: number): Promise<void> {
+  async #readCopies(queue: MessageQueue, from: number): Promise<void> {
     const to = await this.#context.instance.queues.maxOffset(queue);
-    for await (const copy of scanStored(this.#context, queue, { from, to })) {
+    for await (const copy of scanRange(this.#context, queue, { from, to })) {
       const identity = identityOf(copy);
       const sent = this.#unconfirmed.get(identity);
       if (queue !== this.#deadLetters) {
@@ -98,17 +100,12 @@ export class Courier {
     this.#cursors.set(queue, to);
   }
 
-  async #sendAfresh(letter: MessageExt): Promise<string> {
-    const { body, flag, sysFlag, bornTimestamp, properties } = MessageExt.storedForm(letter);
-    const kept = Object.entries(decodeProperties(properties)).filter(([name]) => !STALE_PROPERTY.test(name));
-    const reply = await this.#context.instance.sender.send({
+  async #sendAsNew(letter: MessageExt): Promise<string> {
+    const { sender, namespace } = this.#context.instance;
+    const reply = await sender.send({
+      ...retryCopyOf(letter, namespace),
       producerGroup: this.#group,
       queue: { topic: retryTopicOf(this.#group), brokerName: this.#deadLetters.brokerName, queueId: 0 },
-      properties: encodeProperties({ [Property.ORIGIN_MESSAGE_ID]: letter.offsetMsgId, ...Object.fromEntries(kept) }),
-      sysFlag: sysFlag & (MessageFlag.COMPRESSED | MessageFlag.CODEC),
-      body,
-      flag,
-      bornTimestamp,
       maxReconsumeTimes: NO_LIMIT,
     });
     return reply.offsetMsgId;
