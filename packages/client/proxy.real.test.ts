@@ -24,7 +24,7 @@ import {
   let cluster, direct, proxied, admin, producer;
 
   beforeAll(async () => {
-    cluster = await startCluster({ brokers: 2, proxy: true });
+    cluster = await startCluster({ brokers: 2, proxy: true, brokerConfig: { autoCreateTopicEnable: 'false' } });
     direct = { ...patient, namesrvAddr: cluster.namesrvAddr };
     proxied = { namesrvAddr: cluster.proxyAddr };
     admin = new MQAdmin(direct);

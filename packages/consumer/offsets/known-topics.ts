@@ -2,13 +2,14 @@ import pLimit from 'p-limit';
 import { fanOut } from '../../support/fan-out';
 import type { MQClientInstance } from '../../client/mq-client-instance';
 import type { MessageQueue } from '../../protocol/message-queue';
-import { AUTO_CREATE_TOPIC } from '../../protocol/names';
 import { ConnectionError, isOutage, RocketMQError } from '../../support/errors';
 import type { GroupNotes, NoteKey } from './group-notes';
 import type { OffsetStore } from './offset-store';
 
 /** On how many brokers a missing topic is noted, so that one of them may be down at the next start. */
 const COPIES = 2;
+/** Every broker has this topic, whatever its settings. */
+const TOPIC_ON_ALL_BROKERS = 'SELF_TEST_TOPIC';
 
 /** Remembers that a group has started on a topic, for the times when the topic's own offsets cannot show it. */
 export interface KnownTopics {
@@ -93,10 +94,10 @@ export class TopicsOnBrokers implements KnownTopics {
 
   async #allBrokers(): Promise<readonly string[]> {
     const { routes } = this.#instance;
-    // A proxy does not list the cluster, but it gives the route of this topic, which brokers have by default.
+    // A proxy does not list the cluster, but it gives routes.
     const cluster = await routes.nameServers.clusterInfo().catch(() => undefined);
     if (!cluster) {
-      const brokerNames = await this.#brokersOf(AUTO_CREATE_TOPIC);
+      const brokerNames = await this.#brokersOf(TOPIC_ON_ALL_BROKERS);
       if (brokerNames.length > 0) return brokerNames;
       throw new RocketMQError('NOT_SUPPORTED', 'namesrvAddr seems to be a proxy, which does not list brokers.');
     }

@@ -1,8 +1,9 @@
 import { MemoryOffsetStore } from 'rocketmq-remoting';
+import { MockCluster } from 'rocketmq-remoting/testing';
 import { RequestCode, ResponseCode, until, useCluster } from '../../../scripts/scenario';
 import { Permission } from '../../protocol/codes';
 import { sleep } from '../../support/time';
-import { recordingConsumer, stage } from '../push/push.fixture';
+import { latch, recordingConsumer, stage } from '../push/push.fixture';
 import { bodies, delivered, faultsOf, range } from '../group/group.fixture';
 
 const cluster = useCluster();
@@ -194,19 +195,15 @@ describe('a start on a missing topic', () => {
     expect(faultsOf(member)).toEqual(['TOPIC_NOT_FOUND']);
   });
 
-  test.concurrent('that the brokers refuse to store is reported, and stored later', async () => {
+  test.concurrent('rejects or waits while the brokers refuse to store it', async () => {
     const { faults, newMember, expectNothingSkipped } = await missingTopic();
-    let refusing = true;
-    let stored = false;
-    faults.intercept(isNote, async ({ reply, forward }) => {
-      if (refusing) reply({ code: ResponseCode.NO_PERMISSION, remark: 'not now' });
-      else stored ||= (await forward())?.code === ResponseCode.SUCCESS;
-    });
+    const refusal = faults.intercept(isNote, ({ reply }) => reply({ code: ResponseCode.NO_PERMISSION }));
+    await expect(newMember().start()).rejects.toMatchObject({ code: 'START_NOT_STORED', retriable: true });
     const before = newMember();
-    await before.start();
-    expect(faultsOf(before)).toEqual(['TOPIC_NOT_FOUND', 'START_NOT_STORED']);
-    refusing = false;
-    await until(() => stored);
+    const starting = before.start({ waitForCluster: true });
+    await until(() => faultsOf(before).includes('START_NOT_STORED'));
+    refusal.remove();
+    await starting;
     await before.shutdown();
     await expectNothingSkipped();
   });
@@ -229,4 +226,36 @@ test.concurrent.each([
   // Before 5.1.1 a search that may not read messages ends one message early in each queue.
   const early = consumeTimestamp && cluster.version === '4.9.7' ? 2 : 0;
   expect(delivered(member)).toEqual(range(8 - early, 16));
+});
+
+test.concurrent('a member that joins after a crash has lost the start offsets lets their owner store them again', async () => {
+  await using mock = await MockCluster.start({ topics: { t: 1 } });
+  const publish = (from, to) => mock.publish(bodies(from, to).map((body) => ({ topic: 't', body })));
+  const options = { ...strictTail, consumerGroup: 'g', namesrvAddr: mock.namesrvAddr };
+  await using owner = recordingConsumer(options);
+  await using joiner = recordingConsumer(options);
+  for (const member of [owner, joiner]) member.subscribe('t');
+  publish(0, 5);
+  owner.pause('t');
+  await owner.start();
+  publish(5, 15);
+  const slowCommit = latch();
+  const isCommit = ({ code, ext }) => code === RequestCode.UPDATE_CONSUMER_OFFSET && ext.topic === 't';
+  const commits = mock.intercept(isCommit, ({ ext }) => (ext.commitOffset === '5' ? slowCommit.opened : undefined));
+  await mock.killServer('broker-a');
+  await mock.startServer('broker-a');
+  await until(() => commits.requests.length > 0);
+
+  const isEndQuery = ({ code, ext }) => code === RequestCode.GET_MAX_OFFSET && ext.topic === 't';
+  const candidate = mock.intercept(isEndQuery, () => undefined).first;
+  const joining = joiner.start();
+  await candidate;
+  await sleep(300);
+  slowCommit.open();
+  await joining;
+  expect(commits.requests.map(({ ext }) => ext.commitOffset)).not.toContain('15');
+  owner.resume('t');
+  await until(() => owner.seen.length + joiner.seen.length >= 10);
+  await Promise.all([owner.shutdown(), joiner.shutdown()]);
+  expect(delivered(owner, joiner)).toEqual(range(5, 15));
 });

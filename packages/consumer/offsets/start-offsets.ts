@@ -10,7 +10,7 @@ import { isOutage, messageOf, quote, RocketMQError } from '../../support/errors'
 import { Backoff, now, sleep } from '../../support/time';
 import type { ConsumerConfig } from '../consumer-options';
 import type { Member } from '../group/member';
-import type { Health } from '../health';
+import { SETTLE_MS } from '../group/timings';
 import type { ConsumerStore, QueueOffset } from './offset-store';
 
 /** How long a peer that has begun to store the group's start offsets may take to finish. */
@@ -29,20 +29,18 @@ export class StartOffsets {
   readonly #config: ConsumerConfig;
   readonly #store: ConsumerStore;
   readonly #signal: AbortSignal;
-  readonly #health: Health;
   readonly #settled = new Set<string>();
   /** Topics whose note is stored, or is being tried again in the background. */
   readonly #noted = new Set<string>();
   /** Brokers that run 4.x. */
   readonly #inexact = new Set<string>();
 
-  constructor({ instance, heartbeats, config, health, closing: signal }: Member, store: ConsumerStore) {
+  constructor({ instance, heartbeats, config, closing: signal }: Member, store: ConsumerStore) {
     this.#instance = instance;
     this.#heartbeats = heartbeats;
     this.#config = config;
     this.#store = store;
     this.#signal = signal;
-    this.#health = health;
   }
 
   /** Runs before a topic's first rebalance, over all its queues, also those that cannot be read now. */
@@ -53,19 +51,14 @@ export class StartOffsets {
     );
     if (queues.length > 0 && !this.#settled.has(topic)) await this.#settle(topic, queues, member);
     this.#settled.add(topic);
-    // Only now, or a peer would take the start offsets that are still missing for "from the beginning".
+    // The note comes last. A peer that sees it reads every queue without an offset from its beginning.
     const wasKnown = await this.#note(topic, route).catch((cause: unknown) => {
-      if (!route) this.#missingTopicNotNoted(topic, cause);
+      // Only the note keeps `consumeFromWhere` from skipping the first messages of a topic that is missing now.
+      if (route || this.#config.consumeFromWhere === 'CONSUME_FROM_FIRST_OFFSET') return;
+      throw isOutage(cause) || !this.#store.onBroker ? cause : notStored(topic, cause);
     });
     this.#noted.add(topic);
     if (!wasKnown) void this.#keepNoting(topic);
-  }
-
-  /** An outage or a failing store fails the start. A refusal may last, and must not stop a service whose topic comes later. */
-  #missingTopicNotNoted(topic: string, cause: unknown): void {
-    if (this.#signal.aborted || this.#config.consumeFromWhere === 'CONSUME_FROM_FIRST_OFFSET') return;
-    if (isOutage(cause) || !this.#store.onBroker) throw cause;
-    this.#health.fault(topic, notStored(topic, cause));
   }
 
   /** Resolves to true if the topic was known already. */
@@ -103,12 +96,19 @@ export class StartOffsets {
     const unset = await this.#withoutOffset(reachable);
     if (unset.length === 0 && reachable.length > 0) return;
 
-    // Candidates first, history second: a peer whose start() has resolved has history, and we then overwrite nothing.
+    // The history is read after the candidates. So if a peer's start() resolved before them, its offsets are seen and kept.
     const candidates = await fanOut(unset, async (queue) => ({ queue, offset: await this.#candidate(queue) }));
     const history = unset.length < reachable.length || (await this.#hasHistory(topic, reachable));
     if (history) return this.#awaitPeer(candidates);
-    if (await this.#store.knownTopics.has(topic, [...new Set(reachable.map(({ brokerName }) => brokerName))])) return;
+    const brokerNames = [...new Set(reachable.map(({ brokerName }) => brokerName))];
+    if (await this.#store.knownTopics.has(topic, brokerNames)) return;
     if (failure) throw failure;
+    // A broker crash may have lost start offsets that were earlier than ours. Running members store them again.
+    if (candidates.some(({ offset }) => offset > 0) && (await this.#hasPeers(brokerNames))) {
+      await sleep(SETTLE_MS, this.#signal);
+      this.#signal.throwIfAborted();
+      if (await this.#hasHistory(topic, reachable)) return this.#awaitPeer(candidates);
+    }
     if (!member && this.#store.onBroker) await this.#createGroup(candidates);
     await this.#store.write(candidates);
   }
@@ -124,6 +124,20 @@ export class StartOffsets {
           throw error;
       }),
     );
+  }
+
+  /** Whether a broker lists another member that keeps its offsets where this one does. */
+  async #hasPeers(brokerNames: readonly string[]): Promise<boolean> {
+    if (!this.#store.onBroker) return false;
+    const { groups, clientId } = this.#instance;
+    const lists = await fanOut(brokerNames, (brokerName) =>
+      groups.members(brokerName, this.#config.consumerGroup).catch((error: unknown) => {
+        // This is how a broker says that the group has no member.
+        if (isRefusal(error, ResponseCode.SYSTEM_ERROR)) return [];
+        throw error;
+      }),
+    );
+    return lists.flat().some((id) => id !== clientId);
   }
 
   #isJoined(brokerName: string): boolean {
@@ -153,7 +167,7 @@ export class StartOffsets {
     return listed.flat().some(({ queue }) => queue.topic === topic);
   }
 
-  /** Only a queue whose start would not be 0 anyway is worth waiting for. */
+  /** Waits for a peer to store the missing start offsets. A queue that would start at 0 needs none. */
   async #awaitPeer(candidates: readonly QueueOffset[]): Promise<void> {
     if (this.#config.messageModel === 'BROADCASTING') return;
     let awaited = candidates.filter(({ offset }) => offset > 0).map(({ queue }) => queue);
@@ -166,7 +180,7 @@ export class StartOffsets {
 
 function notStored(topic: string, cause: unknown): RocketMQError {
   const message =
-    `The group's start on the missing topic ${quote(topic)} could not be stored yet. If the topic is created while ` +
-    `the group is down, consumeFromWhere may skip its first messages. ${messageOf(cause)}`;
+    `The topic ${quote(topic)} does not exist, and the group's start on it could not be stored, so its first messages ` +
+    `could be skipped. Create the topic, or set consumeFromWhere to CONSUME_FROM_FIRST_OFFSET. ${messageOf(cause)}`;
   return new RocketMQError('START_NOT_STORED', message, { cause, retriable: true });
 }
