@@ -101,6 +101,27 @@ test.concurrent.each([concurrent, leased])(
   120_000,
 );
 
+test.concurrent('a frozen member loses the lock of a queue that has since been given to another', async () => {
+  const staged = await stage(cluster);
+  const { topic, group, start, idle } = staged;
+  const startAs = (instanceName) => start(undefined, { ...patient, instanceName });
+  await using frozen = spawnMember(staged, { instanceName: 'c', consumeFromWhere: 'CONSUME_FROM_FIRST_OFFSET' });
+  await cluster.publish(topic, bodies(0, 1));
+  await idle();
+  await Promise.all(['d', 'e', 'f'].map(startAs));
+
+  // The queue goes to a. Only b checks on c, and neither c nor the three members after it have a queue now.
+  frozen.signal('SIGSTOP');
+  const members = await Promise.all(['a', 'b'].map(startAs));
+  await cluster.publish(topic, bodies(1, 2));
+  await cluster.waitForIdle(group, topic, 45_000);
+  frozen.signal('SIGCONT');
+  expect({ delivered: delivered(...members), faults: members.flatMap(faultsOf) }).toEqual({
+    delivered: [1],
+    faults: [],
+  });
+});
+
 test.concurrent('a member that is far from the broker gets its presence lock from a peer that is near', async () => {
   const { topic, start } = await stage(cluster, [], { queues: 2 });
   const faults = await cluster.faults();

@@ -1,7 +1,7 @@
 import type { LockOwner } from '../../client/group-api';
 import type { Session } from '../../client/heartbeats';
 import { nameOfSeat } from '../../protocol/member-lock-ids';
-import type { MessageQueue } from '../../protocol/message-queue';
+import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { retryTopicOf } from '../../protocol/names';
 import { now, sleep } from '../../support/time';
 import type { Member } from './member';
@@ -12,7 +12,7 @@ import { PeerQueues } from './peer-queues';
 import { PeerWatch } from './peer-watch';
 import { Presence, type Term } from './presence';
 import { QueueLocks } from './queue-locks';
-import { ANSWER_MS, HOLDERS_FIRST_MS, lockTimes, PROXY_SETTLE_MS } from './timings';
+import { ANSWER_MS, HOLDERS_FIRST_MS, LOCK_LIFE_MS, lockTimes, PROXY_SETTLE_MS } from './timings';
 
 /** Most handovers are over within this, and need no search for dead members. */
 const USUAL_HANDOVER_MS = 200;
@@ -37,10 +37,14 @@ export class BrokerPeers {
   readonly #arrival: PeerArrival;
   readonly #watch: PeerWatch;
   readonly #peerQueues: PeerQueues;
+  /** All other queues, for a while after the members change. A frozen peer keeps the locks of its former share. */
+  readonly #otherQueues: PeerQueues;
+  readonly #allQueues: () => MessageQueue[];
   /** Undefined if locks are left to expire. */
   readonly #abandoned: AbandonedLocks | undefined;
   /** Undefined until the members are known. */
   #ring: readonly string[] | undefined;
+  #lastChange = { members: '', at: 0 };
 
   constructor(member: Member, { brokerName, allQueues, isSuspect, onAbsentChange }: BrokerPeersOptions) {
     const { instance, heartbeats, config, traits, health } = member;
@@ -50,6 +54,7 @@ export class BrokerPeers {
     const sessions = (): Session[] => heartbeats.sessions(brokerName);
     this.#member = member;
     this.#brokerName = brokerName;
+    this.#allQueues = () => allQueues().filter((queue) => queue.brokerName === brokerName);
     this.#presence = new Presence({
       brokerName,
       clientId,
@@ -76,6 +81,7 @@ export class BrokerPeers {
       onSettled: () => void this.queueLocks.sync(),
     });
     this.#peerQueues = new PeerQueues(instance.queues, config.consumerGroup);
+    this.#otherQueues = new PeerQueues(instance.queues, config.consumerGroup);
     this.#watch = new PeerWatch({
       locks,
       isSuspect,
@@ -95,7 +101,7 @@ export class BrokerPeers {
         (await groups.members(brokerName, config.consumerGroup, session.address)).filter(
           (id) => !this.#watch.isDead(id),
         ),
-      allQueues: () => allQueues().filter((queue) => queue.brokerName === brokerName),
+      allQueues: this.#allQueues,
       release: async (name, queues) => {
         await groups.unlock(brokerName, this.#owner(name), queues);
         this.queueLocks.retryRefused();
@@ -115,7 +121,7 @@ export class BrokerPeers {
 
   /** Whether queues or locks on this broker are stuck, or the peer is absent here. */
   suspects(clientId: string): boolean {
-    if (this.#peerQueues.anyStuck || this.absent.includes(clientId)) return true;
+    if (this.#peerQueues.anyStuck || this.#otherQueues.anyStuck || this.absent.includes(clientId)) return true;
     return this.queueLocks.refusedSince(now() - ANSWER_MS).length > 0;
   }
 
@@ -130,6 +136,11 @@ export class BrokerPeers {
     this.#abandoned?.noteMembers(members);
     this.#watch.setRing(ring);
     this.#peerQueues.watch(peerQueues.filter(({ brokerName }) => brokerName === this.#brokerName));
+    if (members.join() !== this.#lastChange.members) this.#lastChange = { members: members.join(), at: now() };
+    // With a single peer, a lock that it keeps is refused to this member, which is reason enough.
+    const watchesAll = ring.length > 1 && now() - this.#lastChange.at < LOCK_LIFE_MS;
+    const watched = new Set(peerQueues.map(queueKey));
+    this.#otherQueues.watch(watchesAll ? this.#allQueues().filter((queue) => !watched.has(queueKey(queue))) : []);
   }
 
   membersChanged(): void {
@@ -144,6 +155,7 @@ export class BrokerPeers {
     if (!term || isLeaving || !this.#isSettled(term)) return;
     this.#watch.tick(at, term);
     this.#peerQueues.tick(at);
+    this.#otherQueues.tick(at);
     // An orderly lock must never be released while its holder trusts it, so the member list has to be complete.
     const { traits, instance } = this.#member;
     const { address, since } = term.session;

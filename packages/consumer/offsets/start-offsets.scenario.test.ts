@@ -228,34 +228,37 @@ test.concurrent.each([
   expect(delivered(member)).toEqual(range(8 - early, 16));
 });
 
-test.concurrent('a member that joins after a crash has lost the start offsets lets their owner store them again', async () => {
-  await using mock = await MockCluster.start({ topics: { t: 1 } });
-  const publish = (from, to) => mock.publish(bodies(from, to).map((body) => ({ topic: 't', body })));
-  const options = { ...strictTail, consumerGroup: 'g', namesrvAddr: mock.namesrvAddr };
-  await using owner = recordingConsumer(options);
-  await using joiner = recordingConsumer(options);
-  for (const member of [owner, joiner]) member.subscribe('t');
-  publish(0, 5);
-  owner.pause('t');
-  await owner.start();
-  publish(5, 15);
-  const slowCommit = latch();
-  const isCommit = ({ code, ext }) => code === RequestCode.UPDATE_CONSUMER_OFFSET && ext.topic === 't';
-  const commits = mock.intercept(isCommit, ({ ext }) => (ext.commitOffset === '5' ? slowCommit.opened : undefined));
-  await mock.killServer('broker-a');
-  await mock.startServer('broker-a');
-  await until(() => commits.requests.length > 0);
+test.concurrent(
+  'a member that joins after a crash has lost the start offsets lets their owner store them again',
+  async () => {
+    await using mock = await MockCluster.start({ topics: { t: 1 } });
+    const publish = (from, to) => mock.publish(bodies(from, to).map((body) => ({ topic: 't', body })));
+    const options = { ...strictTail, consumerGroup: 'g', namesrvAddr: mock.namesrvAddr };
+    await using owner = recordingConsumer(options);
+    await using joiner = recordingConsumer(options);
+    for (const member of [owner, joiner]) member.subscribe('t');
+    publish(0, 5);
+    owner.pause('t');
+    await owner.start();
+    publish(5, 15);
+    const slowCommit = latch();
+    const isCommit = ({ code, ext }) => code === RequestCode.UPDATE_CONSUMER_OFFSET && ext.topic === 't';
+    const commits = mock.intercept(isCommit, ({ ext }) => (ext.commitOffset === '5' ? slowCommit.opened : undefined));
+    await mock.killServer('broker-a');
+    await mock.startServer('broker-a');
+    await until(() => commits.requests.length > 0);
 
-  const isEndQuery = ({ code, ext }) => code === RequestCode.GET_MAX_OFFSET && ext.topic === 't';
-  const candidate = mock.intercept(isEndQuery, () => undefined).first;
-  const joining = joiner.start();
-  await candidate;
-  await sleep(300);
-  slowCommit.open();
-  await joining;
-  expect(commits.requests.map(({ ext }) => ext.commitOffset)).not.toContain('15');
-  owner.resume('t');
-  await until(() => owner.seen.length + joiner.seen.length >= 10);
-  await Promise.all([owner.shutdown(), joiner.shutdown()]);
-  expect(delivered(owner, joiner)).toEqual(range(5, 15));
-});
+    const isEndQuery = ({ code, ext }) => code === RequestCode.GET_MAX_OFFSET && ext.topic === 't';
+    const candidate = mock.intercept(isEndQuery, () => undefined).first;
+    const joining = joiner.start();
+    await candidate;
+    await sleep(300);
+    slowCommit.open();
+    await joining;
+    expect(commits.requests.map(({ ext }) => ext.commitOffset)).not.toContain('15');
+    owner.resume('t');
+    await until(() => owner.seen.length + joiner.seen.length >= 10);
+    await Promise.all([owner.shutdown(), joiner.shutdown()]);
+    expect(delivered(owner, joiner)).toEqual(range(5, 15));
+  },
+);
