@@ -11,7 +11,8 @@ import * as servers from './servers';
 function amid(lasting: FaultKind, sudden: FaultKind): FaultKind {
   return (target) => {
     const afterMs = target.dice.between(300, 1500);
-    const forMs = target.forMs + afterMs + target.group.drainTimeoutMs;
+    // It also outlasts a drain that begins as the other fault ends, such as when a member comes back.
+    const forMs = target.forMs + afterMs + target.group.drainTimeoutMs + 2000;
     const [first, second] = [lasting({ ...target, forMs }), sudden(target)];
     if (!first || !second) return first;
     return {
@@ -32,7 +33,9 @@ const FAMILIES: readonly (readonly FaultKind[])[] = [
   [servers.restart, servers.crash, servers.stall, servers.switchMaster, servers.nameServers],
   [links.cut, links.cut, links.silence, links.partition, links.oneWay, links.slowLink],
   [links.requests],
-  [members.deploy, members.leave, links.cut, links.partition].map((sudden) => amid(members.listeners, sudden)),
+  [members.deploy, members.leave, links.cut, links.partition, servers.fullDisk].map((sudden) =>
+    amid(members.listeners, sudden),
+  ),
   [operator.resize, operator.reset, operator.recreate],
 ];
 

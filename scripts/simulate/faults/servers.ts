@@ -1,11 +1,17 @@
+import { RequestCode, ResponseCode, type SeenRequest } from '../../../test-broker';
 import type { Trouble } from '../history';
-import type { Stage } from '../stage';
+import { brokerOf, type Stage } from '../stage';
 import { seconds } from '../trace';
 import { alone, type FaultKind } from './fault';
 
 /** A broker writes its offsets to disk this often. */
 const SAVE_MS = 5000;
 const WATCH_MS = 100;
+const WRITES: readonly number[] = [
+  RequestCode.SEND_MESSAGE_V2,
+  RequestCode.SEND_BATCH_MESSAGE,
+  RequestCode.CONSUMER_SEND_MSG_BACK,
+];
 
 type Outage = 'stop' | 'kill' | 'freeze';
 
@@ -94,6 +100,25 @@ export const switchMaster: FaultKind = ({ world, brokerName }) => {
       trace.tell(cluster.switchMaster(brokerName), 'is the master now');
       await stage.during({ kind: 'broker', brokerName, forgetsMs, forgetsLocks: true }, () => Promise.resolve());
     },
+  };
+};
+
+/** The broker stores no message, and serves everything else. So a send-back fails where a commit would succeed. */
+export const fullDisk: FaultKind = (target) => {
+  const { dice, forMs } = target;
+  const brokerName = dice.pick([target.brokerName, undefined]);
+  // A send-back with the offset -1 stores nothing. It only creates the retry topic.
+  const isWrite = ({ code, server, ext }: SeenRequest): boolean =>
+    WRITES.includes(code) && ext.offset !== '-1' && (brokerName ?? brokerOf(server)) === brokerOf(server);
+  return {
+    text: `the disk of ${brokerName ?? 'every broker'} is full for ${seconds(forMs)}`,
+    run: (stage) =>
+      stage.during({ kind: 'hiccup', brokerName }, async () => {
+        const refusal = { code: ResponseCode.SERVICE_NOT_AVAILABLE, remark: 'The disk is full.' };
+        const { remove } = stage.cluster.intercept(isWrite, ({ reply }) => reply(refusal));
+        await stage.scheduler.sleep(forMs);
+        remove();
+      }),
   };
 };
 
