@@ -114,7 +114,7 @@ export class ConsumerProcess {
         ...(group.broadcast && { messageModel: 'BROADCASTING', offsetStore: diskStore(stage, host, member.reader) }),
       },
       work: (messages, signal) => work(stage, host, member, messages, signal),
-      onLeft: (queue) => member.left.push({ queue: queueKey(queue), at: scheduler.now }),
+      onLeft: (queue) => member.left.push({ queue, at: scheduler.now }),
       watch: (consumer) => this.#watch((watched = consumer), member),
     });
     const running = {

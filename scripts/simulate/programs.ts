@@ -1,14 +1,18 @@
+import { EventEmitter } from 'node:events';
 import type {
   ConsumerOptions,
   DefaultLitePullConsumer,
   DefaultMQPushConsumer,
   MessageExt,
-  MessageListener,
-  MessageQueue,
   PushConsumerOptions,
 } from '../../packages';
+import type { Member } from '../../packages/consumer/group/member';
+import type { Feed } from '../../packages/dispatch/feed';
+import { queueKey } from '../../packages/protocol/message-queue';
 import type { Library } from './machine/build';
 import type { Group } from './world';
+
+type CreateFace = (this: Pick<DefaultMQPushConsumer, 'status'>, member: Member, sendBack: unknown) => unknown;
 
 /** What a program is given by its process. */
 export interface ProgramContext {
@@ -19,7 +23,7 @@ export interface ProgramContext {
   readonly work: (messages: readonly MessageExt[], signal?: AbortSignal) => Promise<void>;
   /** Called with the consumer, before that starts. */
   readonly watch: (consumer: DefaultMQPushConsumer | DefaultLitePullConsumer) => void;
-  readonly onLeft: (queue: MessageQueue) => void;
+  readonly onLeft: (queueKey: string) => void;
 }
 
 /** A user's program, written as the manual says. */
@@ -38,14 +42,12 @@ function pushOptions({ orderly, maxReconsumeTimes, orderlyLeaseMs }: Group): Par
   return { consumeOrderly: orderly, maxReconsumeTimes, orderlyLeaseMs };
 }
 
-/** No event says that a retry queue is being left, but its calls' `stopping` signal does. */
-function watchQueues({ onLeft }: ProgramContext, listener: MessageListener): MessageListener {
+/** No event says that a retry queue is being left, but its `stopping` signal does. */
+function queueWatcher({ onLeft }: ProgramContext): (key: string, stopping: AbortSignal) => void {
   const watched = new WeakSet<AbortSignal>();
-  return (messages, call) => {
-    const { stopping, messageQueue } = call;
-    if (!watched.has(stopping)) stopping.addEventListener('abort', () => onLeft(messageQueue));
+  return (key, stopping) => {
+    if (!watched.has(stopping)) stopping.addEventListener('abort', () => onLeft(key));
     watched.add(stopping);
-    return listener(messages, call);
   };
 }
 
@@ -59,7 +61,11 @@ function push(context: ProgramContext): UserProgram {
     consumeTimeoutMs: group.consumeTimeoutMs,
   });
   for (const topic of group.topics) consumer.subscribe(topic);
-  consumer.registerMessageListener(watchQueues(context, (messages, { signal }) => work(messages, signal)));
+  const watchQueue = queueWatcher(context);
+  consumer.registerMessageListener((messages, { messageQueue, stopping, signal }) => {
+    watchQueue(queueKey(messageQueue), stopping);
+    return work(messages, signal);
+  });
   watch(consumer);
   return { start: () => consumer.start({ waitForCluster: true }), stop: () => consumer.shutdown() };
 }
@@ -67,17 +73,33 @@ function push(context: ProgramContext): UserProgram {
 function container(context: ProgramContext): UserProgram {
   const { library, group, options, work, watch } = context;
   const { logger, drainTimeoutMs, ...rest } = options;
-  // A container keeps its consumer to itself. This process has its own copy of the class, so it can be watched there.
-  const { prototype } = library.DefaultMQPushConsumer;
-  const register = Reflect.get(prototype, 'registerMessageListener');
   let stopped = false;
-  prototype.registerMessageListener = function (this: DefaultMQPushConsumer, listener) {
-    const isOurs = this.consumerGroup === group.name && !stopped;
-    if (isOurs) watch(this);
-    register.call(this, isOurs ? watchQueues(context, listener) : listener);
+  // A container keeps its consumer to itself. This process has its own copy of the class, so it can be watched there.
+  const prototype = library.DefaultMQPushConsumerImpl.prototype as unknown as { createFace: CreateFace };
+  const { createFace } = prototype;
+  prototype.createFace = function (member, sendBack) {
+    const face = createFace.call(this, member, sendBack);
+    if (member.config.consumerGroup !== group.name || stopped) return face;
+    const events = new EventEmitter();
+    const emit = member.health.emit.bind(member.health);
+    member.health.emit = (event, payload) => {
+      events.emit(event, payload);
+      emit(event, payload);
+    };
+    watch(Object.assign(events, { status: () => this.status() }) as unknown as DefaultMQPushConsumer);
+    return face;
+  };
+  const source = library.rocketMQSource({ ...rest, ...pushOptions(group), topics: group.topics });
+  const watchQueue = queueWatcher(context);
+  const open: typeof source.open = (host) => {
+    const wake = (feed: Feed<MessageExt>): void => {
+      watchQueue(feed.key, feed.stopping);
+      host.dispatcher.wake(feed);
+    };
+    return source.open({ ...host, dispatcher: { wake, abort: (feed) => host.dispatcher.abort(feed) } });
   };
   const running = new library.SimpleMessageListenerContainer({
-    source: library.rocketMQSource({ ...rest, ...pushOptions(group), topics: group.topics }),
+    source: { ...source, open },
     listener: ({ message, signal }) => work([message], signal),
     concurrentConsumers: group.concurrency,
     shutdownTimeoutMs: drainTimeoutMs,

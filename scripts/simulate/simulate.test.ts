@@ -34,8 +34,10 @@ test('a seed gives the same run in a fresh process, after another run, and with 
 test('a client that drops and repeats messages, and leaves a timer, is caught', async () => {
   const [real, root] = [path.resolve(__dirname, '../../packages'), await mkdtemp(path.join(tmpdir(), 'simulate-'))];
   const from = (file: string) => `from ${JSON.stringify(path.join(real, file))};`;
-  await mkdir(path.join(root, 'packages'));
-  await writeFile(path.join(root, 'packages/container.ts'), `export * ${from('container')}`);
+  await mkdir(path.join(root, 'packages/consumer/push'), { recursive: true });
+  for (const file of ['container', 'consumer/push/default-mq-push-consumer-impl']) {
+    await writeFile(path.join(root, `packages/${file}.ts`), `export * ${from(file)}`);
+  }
   await writeFile(
     path.join(root, 'packages/index.ts'),
     `export * ${from('index')}

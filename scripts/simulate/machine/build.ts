@@ -3,11 +3,12 @@ import path from 'node:path';
 import { compileFunction } from 'node:vm';
 import { buildSync } from 'esbuild';
 import type * as Client from '../../../packages';
+import type * as PushImpl from '../../../packages/consumer/push/default-mq-push-consumer-impl';
 import type * as Container from '../../../packages/container';
 import type { Platform } from '../../../packages/support/platform';
 import type * as Mock from '../../../test-broker';
 
-export type Library = typeof Client & typeof Container;
+export type Library = typeof Client & typeof Container & typeof PushImpl;
 
 /** Loads a fresh copy of every module, as a new process would, on the given platform. */
 export type Program<T> = (platform: Platform) => T;
@@ -18,12 +19,13 @@ export interface Programs {
 }
 
 const ROOT = path.resolve(__dirname, '../../..');
+const PUSH_IMPL = './packages/consumer/push/default-mq-push-consumer-impl';
 const SEAM = /^\.[./]*(\/packages)?(\/support)?\/platform$/;
 
 /** @param clientRoot the checkout whose client is run, against this one's mock */
 export function buildPrograms(clientRoot = ROOT): Programs {
   return {
-    client: build('client', clientRoot, ['./packages', './packages/container']),
+    client: build('client', clientRoot, ['./packages', './packages/container', PUSH_IMPL]),
     mock: build('mock', ROOT, ['./test-broker']),
   };
 }
