@@ -78,7 +78,7 @@ function skipToNextDelay(masters: readonly Broker[], time: Time, topics: string[
   return next !== undefined;
 }
 
-/** A misspelt topic must not pass for one that has been consumed. */
+/** A misspelt topic must not count as consumed. */
 function missing(masters: readonly Broker[], topics: readonly string[]): string[] {
   const unknown = topics.filter((topic) => !masters.some((broker) => broker.topics.has(topic)));
   return unknown.map((topic) => `the topic ${quote(topic)} does not exist`);

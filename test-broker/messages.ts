@@ -122,7 +122,7 @@ const rules = {
 const ID_PREFIX = randomHex(10);
 let idCount = 0;
 
-/** A checked message, with everything that travels as a property among its properties. */
+/** A checked message, with everything that is sent as a property among its properties. */
 export interface Draft {
   readonly topic: string;
   readonly body: Buffer;

@@ -30,7 +30,6 @@ interface ActiveProblem extends Problem {
   readonly id: string;
   /** How many sources have it now. */
   sources: number;
-  readonly level: 'warn' | 'info';
 }
 
 /** A consumer's problems, counters, events and log. An outage that hits every queue is one problem and one line. */
@@ -83,7 +82,7 @@ export class Health {
     if (known && this.#bySource.get(source) === known) return;
     this.clear(source);
     const since = new Date(wallClock()).toISOString();
-    const problem = known ?? { id, code: error.code, message: error.message, since, sources: 0, level };
+    const problem = known ?? { id, code: error.code, message: error.message, since, sources: 0 };
     problem.sources++;
     this.#byId.set(id, problem);
     this.#bySource.set(source, problem);
@@ -103,7 +102,7 @@ export class Health {
     this.#bySource.delete(source);
     if (--problem.sources > 0) return;
     this.#byId.delete(problem.id);
-    this.log('info', { code: problem.code }, `Over: ${problem.id}`);
+    this.log('info', { code: problem.code }, `The problem has ended: ${problem.id}`);
   }
 
   /** Clears the sources that start with `prefix` and whose remainder passes `test`. */

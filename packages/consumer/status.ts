@@ -39,7 +39,7 @@ export interface QueueStatus extends MessageQueue {
   readonly lag: number | null;
   /** Messages that wait in the buffer. */
   readonly buffered: number;
-  /** The message that the offset stands at, if it has been delivered, and for how long it has stood there. */
+  /** The message at the offset, if it has been delivered, and for how long the offset has not moved. */
   readonly oldestUnfinished: { readonly offset: number; readonly ageMs: number } | null;
 }
 

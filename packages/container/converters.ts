@@ -39,7 +39,7 @@ export interface JsonConverterOptions extends PayloadLimits {
 
 const jsonRules = { ...limitRules, largeIntegers: withDefault(oneOf(['bigint', 'string']), 'bigint') };
 
-/** The payload is the body parsed as UTF-8 JSON, with 64-bit ids kept exact. `T` is taken on trust. */
+/** The payload is the body parsed as UTF-8 JSON, with 64-bit ids kept exact. `T` is not checked. */
 // eslint-disable-next-line @typescript-eslint/no-unnecessary-type-parameters -- it is how the payload's type reaches the listener
 export function jsonConverter<T = unknown>(options: JsonConverterOptions = {}): (body: Buffer) => T {
   const { largeIntegers, maxValues } = readOptions('jsonConverter', options, jsonRules);

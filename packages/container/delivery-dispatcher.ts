@@ -170,7 +170,7 @@ export class DeliveryDispatcher<T, M> implements Dispatcher<M>, Caller<M, Call<T
     return deliveries.length > 0 ? this.#callListener(deliveries) : undefined;
   }
 
-  /** A converter can outlast `stop()`, the channel or the queue's lock, so the feeds are asked again after it. */
+  /** While a converter runs, the container may stop or lose its channel or lock, so that is checked afterwards. */
   async #runLater(call: Call<T, M>, outcomes: Map<unknown, boolean | Promise<boolean>>): Promise<unknown> {
     const converted = [];
     for (const delivery of call.taken) if (await (outcomes.get(delivery) ?? true)) converted.push(delivery);

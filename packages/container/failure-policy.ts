@@ -87,11 +87,11 @@ export class FailurePolicy<T, M> {
   }
 
   #warn({ cause, delivery: { queue, messageId, attempt }, deliveries }: ListenerExecutionFailedError<T, M>): void {
-    const [culprit, thrown] =
+    const [thrower, thrown] =
       cause instanceof MessageConversionError ? ['converter', cause.cause] : ['listener', cause];
     this.#config.logger.warn(
       { queue, messageId, attempt, messages: deliveries.length, ...describeThrown(thrown) },
-      `The ${culprit} threw. Give the container an errorHandler to see the whole error.`,
+      `The ${thrower} threw. Give the container an errorHandler to see the whole error.`,
     );
   }
 }

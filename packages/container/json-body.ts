@@ -45,7 +45,7 @@ export function parseJsonBody(body: Buffer, largeIntegers: 'bigint' | 'string', 
   return restoreIntegers(JSON.parse(quoteLargeIntegers(json, longRuns, mark)), mark);
 }
 
-/** Whether it is plain, by native searches alone, that the text is within the limits and has no large integer. */
+/** Whether native searches alone show that the text is within the limits and has no large integer. */
 function isOrdinary(json: string, maxValues: number): boolean {
   if (json.length * VALUES_PER_OBJECT >= maxValues || MAYBE_LARGE_INTEGER.test(json)) return false;
   if (json.length <= 2 * MAX_DEPTH) return true;

@@ -62,9 +62,9 @@ describe('lifecycle', () => {
     const container = createContainer({ source, listener });
     await Promise.all([container.start(), container.start()]);
     await Promise.all([container.stop(), container.stop(), container.start()]);
-    expect([container.state, source.sessions]).toEqual(['RUNNING', 2]);
+    expect({ state: container.state, sessions: source.sessions }).toEqual({ state: 'RUNNING', sessions: 2 });
     const [, start] = await Promise.allSettled([container.stop(), container.start(), container.stop()]);
-    expect([container.state, start.reason.code]).toEqual(['STOPPED', 'START_CANCELLED']);
+    expect({ state: container.state, code: start.reason.code }).toEqual({ state: 'STOPPED', code: 'START_CANCELLED' });
     expect(container.emitted()).toEqual(['started', 'stopped', 'started', 'stopped']);
   });
 
@@ -76,13 +76,14 @@ describe('lifecycle', () => {
     await eventually(() => expect(container.events.length).toBeGreaterThan(3));
     expect(container.status()).toMatchObject({ state: 'STARTING', ready: false });
     await (how === 'stop' ? container.stop() : controller.abort());
-    expect([await outcome, container.state, container.logs.length]).toEqual(['START_CANCELLED', 'STOPPED', 1]);
+    expect({ code: await outcome, state: container.state }).toEqual({ code: 'START_CANCELLED', state: 'STOPPED' });
+    expect(container.logs).toHaveLength(1);
   });
 
   test('stop does not wait for a connect that hangs', async () => {
     const container = createContainer({ source: handSource(gate), listener });
     const [start] = await Promise.allSettled([container.start(), container.stop()]);
-    expect([start.reason.code, container.state]).toEqual(['START_CANCELLED', 'STOPPED']);
+    expect({ state: container.state, code: start.reason.code }).toEqual({ state: 'STOPPED', code: 'START_CANCELLED' });
   });
 
   test('event listeners that throw or reject are logged, and break nothing', async () => {
@@ -103,7 +104,7 @@ describe('lifecycle', () => {
     await nextTurn();
     ack();
     await stopping;
-    expect([source.settled, container.logs]).toEqual([['ack a'], []]);
+    expect({ settled: source.settled, logs: container.logs }).toEqual({ settled: ['ack a'], logs: [] });
   });
 });
 

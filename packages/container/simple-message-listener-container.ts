@@ -7,26 +7,26 @@ import { ContainerRun } from './container-run';
 import { FatalListenerStartupError } from './errors';
 import { type ContainerConfig, type ContainerOptions, readContainerOptions, workerCount } from './options';
 
-/** Where a container is in its life. It can go round any number of times. */
+/** A container's state. It can be started and stopped any number of times. */
 export type ContainerState = 'STOPPED' | 'STARTING' | 'RUNNING' | 'STOPPING';
 
 /** A container's events. None is named `error`, so none has to be listened to. */
 export interface ContainerEvents {
   /** It is consuming, and `start()` is about to resolve. */
   started: [];
-  /** Something went wrong that it will try to mend. */
+  /** Something went wrong that it will try to recover from. */
   fault: [error: RocketMQError];
   /** It is consuming every queue again after a lost connection, a cancelled consumer or a missing queue. */
   recovered: [];
   /** It has given up, and is stopping. */
   fatal: [error: FatalListenerStartupError];
-  /** It has let go of the broker. */
+  /** It has disconnected from the broker. */
   stopped: [];
 }
 
 /** What `status()` gives. It is JSON-safe. */
 export interface ContainerStatus {
-  /** Where it is in its life. */
+  /** Its present state. */
   readonly state: ContainerState;
   /** Whether it is running and messages can arrive. */
   readonly ready: boolean;
@@ -74,7 +74,7 @@ export class SimpleMessageListenerContainer<T = Buffer, M = unknown>
     this.#workers = this.#config.concurrentConsumers;
   }
 
-  /** Where it is in its life. */
+  /** Its present state. */
   get state(): ContainerState {
     if (this.#cycle === undefined) return 'STOPPED';
     if (this.#cycle.stopped) return 'STOPPING';

@@ -23,7 +23,7 @@ export interface SourceHost<M> {
   readonly dispatcher: Dispatcher<M>;
   /** Something broke. The container reports it and calls `connect` again. */
   interrupted(error: RocketMQError): void;
-  /** Something went wrong that the source has logged and mends by itself. */
+  /** Something went wrong that the source has logged and recovers from by itself. */
   noticed(error: RocketMQError): void;
 }
 
@@ -38,7 +38,7 @@ export interface SourceSession<M> {
    * Calls never overlap. A `FatalListenerStartupError` stops the container; after any other error it calls again.
    */
   connect(workers: number): Promise<readonly string[]>;
-  /** Ends intake and any `connect` in progress, and lets go of the broker once `drained` resolves. */
+  /** Ends intake and any `connect` in progress, and disconnects from the broker once `drained` resolves. */
   close(drained: Promise<void>): Promise<void>;
 }
 

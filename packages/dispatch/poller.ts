@@ -2,6 +2,7 @@ import { Notifier } from '../support/notifier';
 import { nextTurn, now, sleep } from '../support/time';
 import { TimeSlice } from '../support/time-slice';
 import { availableIn, type Dispatcher, type Feed } from './feed';
+import { Gate } from './gate';
 
 /** How many messages one feed gives before the next has its turn, when they are asked for a few at a time. */
 const RUN_LENGTH = 32;
@@ -23,6 +24,8 @@ export class Poller<M extends { readonly body: Buffer }> implements Dispatcher<M
   closed = false;
   /** The poll that is waiting for messages. */
   waiting: PollRequest | undefined;
+  /** Polls get nothing while it is shut. */
+  readonly gate = new Gate(() => this.#arrival.fire());
   readonly #onHandOut: (message: M) => void;
   readonly #slice = new TimeSlice();
   readonly #arrival = new Notifier();
@@ -30,7 +33,6 @@ export class Poller<M extends { readonly body: Buffer }> implements Dispatcher<M
   readonly #ready = new Set<Feed<M>>();
   #current: Feed<M> | undefined;
   #runLeft = 0;
-  #holds = 0;
 
   /** @param onHandOut is called for each message, once all those of its poll have been taken */
   constructor(onHandOut: (message: M) => void) {
@@ -44,14 +46,6 @@ export class Poller<M extends { readonly body: Buffer }> implements Dispatcher<M
 
   abort(feed: Feed<M>): void {
     this.#ready.delete(feed);
-  }
-
-  /** Polls get nothing during `work`, which must not reject. */
-  async hold(work: () => Promise<void>): Promise<void> {
-    this.#holds++;
-    await work();
-    this.#holds--;
-    this.#arrival.fire();
   }
 
   /** Ends pending polls. Later ones are empty. */
@@ -87,14 +81,14 @@ export class Poller<M extends { readonly body: Buffer }> implements Dispatcher<M
   /** The next message, if one can be had at once. */
   takeNow(): M | undefined {
     const at = now();
-    const message = this.#slice.isOver(at) || this.closed || this.#holds > 0 ? undefined : this.#take(at);
+    const message = this.#slice.isOver(at) || this.closed || !this.gate.isOpen(at) ? undefined : this.#take(at);
     if (message) this.#onHandOut(message);
     return message;
   }
 
   #collect(at: number, min: number, max: number): M[] {
     const messages: M[] = [];
-    if (this.closed || this.#holds > 0 || (min > 1 && availableIn(this.#ready, at) < min)) return messages;
+    if (this.closed || !this.gate.isOpen(at) || (min > 1 && availableIn(this.#ready, at) < min)) return messages;
     for (let message; messages.length < max && (message = this.#take(at));) {
       messages.push(message);
       if (message.body.length > LARGE_BODY_BYTES && messages.length >= min && this.#slice.isOver(now())) break;

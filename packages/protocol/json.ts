@@ -111,7 +111,7 @@ class Parser {
     if (this.#values > MAX_VALUES) throw new LimitExceededError(`A JSON body has more than ${MAX_VALUES} values.`);
   }
 
-  /** Whoever reads the body meets the target of a reference once more, so its values count once more. */
+  /** The values that a reference points to count again towards the limit, since a reader visits them again. */
   #countAgain(target: unknown): void {
     const found = new Set([target]);
     for (const value of found) {

@@ -49,7 +49,7 @@ export class MessageSelector {
     const blank = expression.includes('||') || (isList && javaTrim(expression) === '');
     if (list.length === 0 && blank) throw problem(`names no tag. Write '*' for all messages.`);
     if (list.includes('*')) throw problem(`mixes * with tags. Write '*' alone for all messages.`);
-    // A filter that matches nothing skips every message for good, so a likely slip is refused. A list is explicit.
+    // A filter that matches nothing skips every message for good, so a likely mistake is refused. A list is explicit.
     if (!isList && list.some((tag) => /[,;，；|]|&&|\s(or|and)\s|[=<>]/i.test(tag))) {
       throw problem(
         `is ambiguous. Separate tags with ||, as in 'a || b', or use MessageSelector.bySql() for a condition. ` +

@@ -38,7 +38,7 @@ export function parseSql(selector: string, { isV5 }: { isV5: boolean }): Sql {
 /**
  * Says why a selector would be refused, or would not do what it reads as, or gives undefined.
  *
- * Servers cannot be left to judge. The proxy accepts any text, and what a broker then cannot compile matches every
+ * Servers do not check this reliably. The proxy accepts any text, and what a broker then cannot compile matches every
  * message. A broker drops whatever follows a complete condition, so `a LIKE 'x%'` passes and skips every message.
  */
 export function sqlProblem(selector: string): string | undefined {

@@ -1,7 +1,7 @@
 import { InvalidArgumentError, quote } from '../support/errors';
 
 const KEYWORDS = /^(?:NOT|AND|OR|BETWEEN|IN|TRUE|FALSE|NULL|IS)$/;
-/** Plain names to 4.9. */
+/** 4.9 reads these as property names. */
 const TEXT_KEYWORDS = /^(?:CONTAINS|STARTSWITH|ENDSWITH)$/;
 
 const BLANK = /[ \t\n\r\f]+|--[^\r\n]*[\r\n]|\/\*[^]*?\*\//y;

@@ -11,7 +11,7 @@ interface Lock {
   expiresAt: number;
 }
 
-/** One broker's queue locks. A lock belongs to a client id, and outlasts its connection. */
+/** One broker's queue locks. A lock belongs to a client id, and stays when its connection closes. */
 export class LockTable {
   readonly #ttlMs: number;
   readonly #groups = new Map<string, Map<string, Lock>>();

@@ -81,7 +81,7 @@ export class ConsumeQueue {
   }
 }
 
-/** The messages of a master, which its slave shares. They outlast a restart. */
+/** The messages of a master, which its slave shares. They survive a restart. */
 export class MessageStore {
   readonly log: CommitLog;
   /** Delayed messages that are not yet due. */

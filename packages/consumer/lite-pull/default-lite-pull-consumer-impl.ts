@@ -31,7 +31,7 @@ export type SeekTarget = number | Date | 'begin' | 'end';
 const PULL_SIZE = 1024;
 const MAX_QUEUES_NAMED = 16;
 
-/** The lite pull consumer behind its public face: its two modes, commits and seeks. */
+/** The lite pull consumer behind the public class: its two modes, commits and seeks. */
 export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
   #service: PollService | undefined;
   #assigning: Promise<void> | undefined;
@@ -209,7 +209,7 @@ export class DefaultLitePullConsumerImpl extends ConsumerImpl<LitePullConfig> {
     if (!owned?.processQueue) return this.#assigning;
     if (!owned.releasing || this.state !== 'RUNNING') return undefined;
     if (!this.subscriptions.assigned?.some((queue) => queueKey(queue) === key)) return undefined;
-    // It was left and assigned again. The seek makes the work that the release waits for pointless.
+    // It was left and assigned again. After the seek, the release need not wait for the old work.
     this.#redeliver(owned.processQueue);
     return owned.release().then(() => this.#takeAssigned());
   }

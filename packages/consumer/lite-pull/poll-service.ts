@@ -14,7 +14,7 @@ import { RebalanceCallbacks } from './rebalance-callbacks';
 
 const ONE_MESSAGE = { timeoutMs: 60_000, minMessages: 1, maxMessages: 1 };
 
-/** What the service has the owner of a queue do. */
+/** What the service asks the owner of a queue to do. */
 export interface QueueControl {
   /** Commits what has finished, in the background. */
   readonly store: (queue: ProcessQueue) => void;
@@ -29,8 +29,16 @@ export interface QueueControl {
  */
 export class PollService implements QueueReader {
   readonly dispatcher: Dispatcher<MessageExt> = {
-    wake: (queue: ProcessQueue) => this.#wake(queue),
-    abort: (queue: ProcessQueue) => this.#abort(queue),
+    wake: (queue: ProcessQueue) => {
+      this.#acks.add(queue);
+      this.#poller.wake(queue);
+    },
+    abort: (queue: ProcessQueue) => {
+      this.#poller.abort(queue);
+      this.#polled.delete(queue);
+      this.#acks.forget(queue);
+      this.#progress.fire();
+    },
   };
   readonly callbacks: RebalanceCallbacks;
   readonly #config: LitePullConfig;
@@ -144,7 +152,7 @@ export class PollService implements QueueReader {
 
   async drain(queue: ProcessQueue): Promise<void> {
     // From the user's return until onRevoked has run, polls get nothing: it could commit their messages by accident.
-    await (this.#config.onRevoked ? this.#poller.hold(() => this.#revoke(queue)) : this.#revoke(queue));
+    await (this.#config.onRevoked ? this.#poller.gate.hold(() => this.#revoke(queue)) : this.#revoke(queue));
     await queue.gate.idle();
     this.#acks.storeNow(queue);
     if (this.closed && this.#config.autoCommit && !queue.aborted && queue.hasUnfinished) this.#warnOfLastPoll();
@@ -157,18 +165,6 @@ export class PollService implements QueueReader {
   tick(at: number): void {
     this.#acks.tick(at);
     this.callbacks.tick();
-    this.#progress.fire();
-  }
-
-  #wake(queue: ProcessQueue): void {
-    this.#acks.add(queue);
-    this.#poller.wake(queue);
-  }
-
-  #abort(queue: ProcessQueue): void {
-    this.#poller.abort(queue);
-    this.#polled.delete(queue);
-    this.#acks.forget(queue);
     this.#progress.fire();
   }
 

@@ -16,7 +16,7 @@ export class PolledQueues {
   /** Marks everything handed out so far as finished. */
   finish(): void {
     for (const queue of this.#queues) queue.finishTaken();
-    // Mostly one queue gives poll after poll, and stays noted.
+    // Usually one queue serves many polls in a row, so a single queue stays in the set.
     if (this.#queues.size > 1) this.#clear();
   }
 

@@ -28,7 +28,7 @@ export class RebalanceCallbacks {
   readonly #task = new SerialTask(() => this.#run());
   readonly #waiting = new Map<string, GainedQueue>();
   readonly #toAssign: GainedQueue[] = [];
-  /** Queues that the user has been told of, and not yet told to be gone. */
+  /** Queues for which `onAssigned` has been called, and `onRevoked` not yet. */
   readonly #told = new Set<string>();
   readonly #toRevoke: MessageQueue[] = [];
   readonly #lost: MessageQueue[] = [];

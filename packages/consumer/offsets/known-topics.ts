@@ -4,23 +4,12 @@ import type { MQClientInstance } from '../../client/mq-client-instance';
 import type { MessageQueue } from '../../protocol/message-queue';
 import { ConnectionError, isOutage, RocketMQError } from '../../support/errors';
 import type { GroupNotes, NoteKey } from './group-notes';
-import type { OffsetStore } from './offset-store';
+import type { KnownTopics, OffsetStore } from './offset-store';
 
 /** On how many brokers a missing topic is noted, so that one of them may be down at the next start. */
 const COPIES = 2;
 /** Every broker has this topic, whatever its settings. */
 const TOPIC_ON_ALL_BROKERS = 'SELF_TEST_TOPIC';
-
-/** Remembers that a group has started on a topic, for the times when the topic's own offsets cannot show it. */
-export interface KnownTopics {
-  /** @param brokerNames the topic's brokers */
-  has(topic: string, brokerNames: readonly string[]): Promise<boolean>;
-  /**
-   * Resolves to true if the topic was known already, and otherwise stores it.
-   * @param brokerNames the topic's brokers, or none if it is missing
-   */
-  ensure(topic: string, brokerNames: readonly string[]): Promise<boolean>;
-}
 
 /** For a store that is not the broker's. It keeps a deleted topic's offsets, so only a missing topic needs an entry. */
 export class TopicsInStore implements KnownTopics {

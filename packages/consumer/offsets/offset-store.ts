@@ -1,5 +1,4 @@
 import type { MessageQueue } from '../../protocol/message-queue';
-import type { KnownTopics } from './known-topics';
 import type { Landmark } from './landmark';
 
 /** A consumer's place in one queue. */
@@ -23,6 +22,17 @@ export interface OffsetStore {
   writeLandmark?(queue: MessageQueue, landmark: Landmark | undefined): Promise<void> | void;
   /** Called when the consumer shuts down, after its last write. */
   close?(): Promise<void> | void;
+}
+
+/** @internal Remembers that a group has started on a topic, for the times when the topic's own offsets cannot show it. */
+export interface KnownTopics {
+  /** @param brokerNames the topic's brokers */
+  has(topic: string, brokerNames: readonly string[]): Promise<boolean>;
+  /**
+   * Resolves to true if the topic was known already, and otherwise stores it.
+   * @param brokerNames the topic's brokers, or none if it is missing
+   */
+  ensure(topic: string, brokerNames: readonly string[]): Promise<boolean>;
 }
 
 /** @internal A store as the consumer uses it. */

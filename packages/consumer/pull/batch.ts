@@ -1,10 +1,10 @@
 import { RecordSet, type RecordSource } from '../../protocol/record-set';
 import { ProtocolError } from '../../support/errors';
-import type { ProcessQueue } from './process-queue';
 
 /** One pull reply in a `ProcessQueue`. Its messages together stand for the offsets from `from` up to `to`. */
 export class Batch extends RecordSet {
-  readonly owner: ProcessQueue;
+  /** Its `ProcessQueue`. */
+  readonly owner: object;
   to: number;
   from = 0;
   /** The index of the next record to hand out. */
@@ -15,7 +15,7 @@ export class Batch extends RecordSet {
   inflatedBytes: number[] | undefined;
 
   /** Keeps the records from `cursor` on. Throws if the reply is broken. */
-  constructor(owner: ProcessQueue, bytes: Buffer, source: RecordSource, cursor: number, to: number) {
+  constructor(owner: object, bytes: Buffer, source: RecordSource, cursor: number, to: number) {
     super(bytes, source);
     this.dropBefore(cursor);
     this.owner = owner;

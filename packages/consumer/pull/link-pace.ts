@@ -25,7 +25,7 @@ export class LinkPace extends Allowance {
     if (bytes > 0) this.lastReplyBytes = bytes;
   }
 
-  /** A pull that had reserved `reserved` bytes took `elapsedMs`, and `received` stood at `receivedBefore` when it left. */
+  /** A pull that had reserved `reserved` bytes took `elapsedMs`, and `received` was `receivedBefore` when it was sent. */
   measure(reserved: number, elapsedMs: number, receivedBefore: number): void {
     if (elapsedMs <= TARGET_MS) this.limit += reserved;
     else this.limit = Math.max(LEAST_BYTES, ((this.received - receivedBefore) * TARGET_MS) / elapsedMs);

@@ -162,7 +162,7 @@ export class OwnedQueue {
     this.faults.clear('offset');
   }
 
-  /** Goes on from the offset that `find` gives, at the user's wish. Nothing is handed out meanwhile. */
+  /** Goes on from the offset that `find` gives, because the user asks. Nothing is handed out meanwhile. */
   seek(find: () => Promise<number>): Promise<void> {
     return this.#gate.hold(async () => {
       const offset = await find();
@@ -280,7 +280,7 @@ export class OwnedQueue {
       await reader.handBack?.(this.#run.queue);
       this.#abortRun();
       if (!drained) {
-        const message = `Work on ${this.key} outlasted drainTimeoutMs and was aborted. Its messages will be delivered again.`;
+        const message = `Work on ${this.key} took longer than drainTimeoutMs and was aborted. Its messages will be delivered again.`;
         this.#member.health.fault(this.queue.topic, new RocketMQError('DRAIN_TIMEOUT', message, { retriable: true }));
         reader.lost?.(this.queue);
       }
@@ -304,7 +304,7 @@ export class OwnedQueue {
   }
 
   #lose(): void {
-    const message = `Another member took ${this.key} while this one was out of touch. Recent messages may repeat.`;
+    const message = `Another member took ${this.key} while this one could not renew its lock. Recent messages may repeat.`;
     this.#leaving.abort();
     void this.#progress.committer.commitIfUnmoved(this.#progress.target);
     this.#abortRun();

@@ -16,14 +16,14 @@ export interface OwnershipCheckOptions {
 }
 
 /**
- * Works out, from the present term and lock, whether a queue's messages may be handed out. After any break the lock is
- * confirmed first and then the offset, since another member may have had the queue meanwhile.
+ * Works out, from the present term and lock, whether a queue's messages may be handed out. After an interruption, the
+ * lock is confirmed first and then the offset, since another member may have had the queue meanwhile.
  */
 export class OwnershipCheck {
   readonly #options: OwnershipCheckOptions;
   #term: object | undefined;
-  /** Undefined while the ownership is confirmed. A new break makes a new object. */
-  #break: { readonly since: number } | undefined;
+  /** Undefined while the ownership is confirmed. Each interruption makes a new object. */
+  #interruption: { readonly since: number } | undefined;
   #confirming = false;
 
   constructor(options: OwnershipCheckOptions) {
@@ -33,7 +33,7 @@ export class OwnershipCheck {
   /** Call it just before the offset is read for the first time. */
   begin(): void {
     this.#term = this.#options.lock.term(now());
-    this.#break = undefined;
+    this.#interruption = undefined;
   }
 
   /** Brings the gate up to date. It shuts by itself unless this is called again within a few seconds. */
@@ -41,29 +41,29 @@ export class OwnershipCheck {
     const { gate, lock, strict, onUnconfirmed, onOpen } = this.#options;
     const term = lock.term(at);
     const trustedUntil = lock.trustUntil(at);
-    if (term !== this.#term || (trustedUntil <= at && !this.#break)) {
+    if (term !== this.#term || (trustedUntil <= at && !this.#interruption)) {
       this.#term = term;
-      this.#break = { since: at };
+      this.#interruption = { since: at };
       onUnconfirmed();
     }
     if (!lock.isShared) return;
-    if (this.#break && at < trustedUntil) void this.#confirm();
+    if (this.#interruption && at < trustedUntil) void this.#confirm();
     // A slave may serve the queue for as long as its master is down, so only an orderly queue waits for ever.
-    const goesOnAnyway = !strict && at - (this.#break?.since ?? -Infinity) > CONFIRM_WAIT_MS;
+    const goesOnAnyway = !strict && at - (this.#interruption?.since ?? -Infinity) > CONFIRM_WAIT_MS;
     const wasOpen = at < gate.leaseUntil;
-    gate.leaseUntil = Math.min(at + FROZEN_MS, goesOnAnyway ? Infinity : this.#break ? 0 : trustedUntil);
+    gate.leaseUntil = Math.min(at + FROZEN_MS, goesOnAnyway ? Infinity : this.#interruption ? 0 : trustedUntil);
     if (!wasOpen && at < gate.leaseUntil) onOpen();
   }
 
   async #confirm(): Promise<void> {
     if (this.#confirming) return;
-    const current = this.#break;
+    const current = this.#interruption;
     this.#confirming = true;
     this.#options.onUnconfirmed();
     const isConfirmed = await this.#options.confirmOffset();
     this.#confirming = false;
     if (!isConfirmed) return;
-    if (this.#break === current) this.#break = undefined;
+    if (this.#interruption === current) this.#interruption = undefined;
     this.update(now());
   }
 }

@@ -65,6 +65,7 @@ export class ProcessQueue implements Feed<MessageExt> {
   readonly #returned: MessageExt[] = [];
   /** Offsets of undecodable messages that are not yet safe. No commit passes one. */
   readonly #unsafeOffsets: number[] = [];
+  /** Where the messages taken so far end. */
   #takenEnd: number;
   #lastPulled: Landmark | undefined;
   /** Where the last record is, until `lastPulled` has read it. */
@@ -91,7 +92,7 @@ export class ProcessQueue implements Feed<MessageExt> {
   /** The queue that a message was taken from. */
   static of(message: MessageExt): ProcessQueue | undefined {
     const records = MessageExt.recordsOf(message);
-    return records instanceof Batch ? records.owner : undefined;
+    return records instanceof Batch ? (records.owner as ProcessQueue) : undefined;
   }
 
   /** Fires at `stop`. */
@@ -109,12 +110,7 @@ export class ProcessQueue implements Feed<MessageExt> {
     return Math.min(this.#tracker.committable, this.#unsafeOffsets[0] ?? Infinity);
   }
 
-  /** Where the messages taken so far end. */
-  get takenEnd(): number {
-    return this.#takenEnd;
-  }
-
-  /** The last message that was pulled. It is read on a timer, which also lets go of its reply. */
+  /** The last message that was pulled. It is read on a timer, which also frees its reply. */
   get lastPulled(): Landmark | undefined {
     if (this.#lastReader) this.#lastPulled = landmarkOf(this.#lastReader, this.#lastAt);
     this.#lastReader = undefined;
@@ -226,10 +222,10 @@ export class ProcessQueue implements Feed<MessageExt> {
     if (this.#spanFull && !this.#isSpanFull()) this.wake();
   }
 
-  /** Lets the committed offset pass everything taken so far, or up to an earlier `takenEnd`. */
-  finishTaken(end = this.#takenEnd): void {
+  /** Lets the committed offset pass everything taken so far. */
+  finishTaken(): void {
     if (this.aborted) return;
-    this.#tracker.finishThrough(end);
+    this.#tracker.finishThrough(this.#takenEnd);
     if (this.#spanFull && !this.#isSpanFull()) this.wake();
   }
 

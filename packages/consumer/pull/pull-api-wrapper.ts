@@ -37,7 +37,7 @@ export class PullAPIWrapper {
     this.#threshold = member.config.pullThresholdForQueue;
   }
 
-  /** Notes that up to `most` messages are taken at once, and perhaps no fewer than `least`. True if that is news. */
+  /** Notes that up to `most` messages are taken at once, and perhaps no fewer than `least`. True if that raises a limit. */
   expect(least: number, most: number): boolean {
     if (least <= this.#threshold && most <= this.#demand) return false;
     this.#threshold = Math.max(this.#threshold, least);
@@ -71,7 +71,7 @@ export class PullAPIWrapper {
         brokerId,
         timeoutMs: timeoutFor(timeoutMs),
       });
-    // A held pull outlasts the deletion of its topic, and is then answered from the new one.
+    // A long poll goes on when its topic is deleted, and is then answered from the new topic.
     const checked = (reply: PullResult): PullResult | Promise<PullResult> =>
       (reply.status === 'READ' ? handlers.pendingCheck()?.then(() => reply) : undefined) ?? reply;
     return new PullLoop({

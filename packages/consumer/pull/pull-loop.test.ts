@@ -109,7 +109,7 @@ test('whatever the order, length and fate of replies, each message comes once, i
     // One reply is let into an empty buffer whatever its size.
     expect(mostUsed).toBeLessThanOrEqual(Math.max(limit, 401 * KIB));
     for (const { queue } of queues) queue.abort();
-    expect([budget.used, window.users]).toEqual([0, 0]);
+    expect({ used: budget.used, users: window.users }).toEqual({ used: 0, users: 0 });
   });
   await fc.assert(property, { seed: 7, numRuns: 30 });
 });
@@ -219,14 +219,14 @@ test.each([
   paused.gate.paused = true;
   loop.shed(0);
   await runBeside(setup, busy);
-  expect([paused.committable, busy.committable]).toEqual([Number(begun), 40]);
+  expect({ paused: paused.committable, busy: busy.committable }).toEqual({ paused: Number(begun), busy: 40 });
 
   paused.gate.paused = false;
   loop.pump();
   const complete = jest.spyOn(paused, 'complete');
   await runBeside(setup, paused);
   expect(complete.mock.calls.map(([message]) => message.queueOffset)).toEqual([...Array(40).keys()].slice(+begun));
-  expect([paused.committable, setup.budget.used]).toEqual([40, 0]);
+  expect({ committable: paused.committable, used: setup.budget.used }).toEqual({ committable: 40, used: 0 });
 });
 
 test('one unfinished message does not stop the pulls of a queue with a low threshold', async () => {
@@ -236,7 +236,8 @@ test('one unfinished message does not stop the pulls of a queue with a low thres
   await nextTurn();
   queue.take();
   await runBeside(setup, queue);
-  expect([queue.committable, queue.takenEnd]).toEqual([0, 200]);
+  const { committable, cursor, waiting } = queue;
+  expect({ committable, cursor, waiting }).toEqual({ committable: 0, cursor: 200, waiting: 0 });
 });
 
 test('a queue whose messages never finish takes no more than its share and one reply', async () => {

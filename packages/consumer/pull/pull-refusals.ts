@@ -1,7 +1,7 @@
 import { isRefusal } from '../../client/errors';
 import { ResponseCode } from '../../protocol/codes';
 
-/** The broker does not have the group's present subscription. A heartbeat normally cures that. */
+/** The broker does not have the group's present subscription. A heartbeat normally fixes that. */
 export function isUnknownSubscription(error: unknown): boolean {
   return isRefusal(
     error,

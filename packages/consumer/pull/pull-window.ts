@@ -13,7 +13,7 @@ const LARGEST_REPLIES = 3;
 const QUEUEING_MS = 100;
 const MIN_TIMEOUT_MS = 300;
 
-/** How many pulls a consumer keeps in flight to one broker. It grows with the round trip and shrinks under strain. */
+/** How many pulls a consumer keeps in flight to one broker. It grows with the round trip and shrinks on overload. */
 export class PullWindow {
   /** Queues that have a backlog pull in flight. */
   users = 0;
@@ -24,7 +24,7 @@ export class PullWindow {
   #ceiling = Infinity;
   #fastestMs = Infinity;
   #usualMs = 0;
-  #cutAt = 0;
+  #halvedAt = 0;
   #replyBytes = 0;
 
   /** How many one queue may have in flight. */
@@ -54,10 +54,10 @@ export class PullWindow {
   }
 
   /** A pull that was sent at `sentAt` timed out or was refused as too much. */
-  strained(sentAt: number, at: number): void {
-    // Pulls sent before the last cut belong to the same overload.
-    if (sentAt < this.#cutAt) return;
-    this.#cutAt = at;
+  overloaded(sentAt: number, at: number): void {
+    // Pulls sent before the size was last halved belong to the same overload.
+    if (sentAt < this.#halvedAt) return;
+    this.#halvedAt = at;
     this.#ceiling = this.#size = Math.max(1, this.#size / 2);
   }
 }

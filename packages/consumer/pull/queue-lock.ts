@@ -9,7 +9,7 @@ import type { LockHolder, QueueLocks } from '../group/queue-locks';
 import { ABSENCE_GRACE_MS, ALONE_MS, HANDOVER_SLACK_MS, lockTimes } from '../group/timings';
 
 /** A handover that takes longer than this shows in the status. */
-const NOTEWORTHY_WAIT_MS = 1000;
+const REPORTED_WAIT_MS = 1000;
 
 export interface QueueLockOptions {
   readonly queue: MessageQueue;
@@ -41,8 +41,8 @@ export class QueueLock implements LockHolder {
   readonly #member: Member;
   readonly #options: QueueLockOptions;
   readonly #source: ProblemSource;
-  /** How long the previous owner may take to let go. */
-  readonly #patienceMs: number;
+  /** How long the previous owner may take to release the lock. */
+  readonly #maxWaitMs: number;
   #state: LockState = { kind: 'wanted' };
   /** Since when every request has failed. */
   #failingSince: number | undefined;
@@ -51,7 +51,7 @@ export class QueueLock implements LockHolder {
     this.#member = member;
     this.#options = options;
     this.#source = `lock ${queueKey(options.queue)}`;
-    this.#patienceMs = member.config.drainTimeoutMs + HANDOVER_SLACK_MS;
+    this.#maxWaitMs = member.config.drainTimeoutMs + HANDOVER_SLACK_MS;
   }
 
   get isShared(): boolean {
@@ -127,12 +127,12 @@ export class QueueLock implements LockHolder {
     const waitedMs = at - (state.refusedAt ??= at);
     state.aloneAt = isHolderUnknown(state.refusedAt) ? (state.aloneAt ?? at) : undefined;
     if (!traits.orderly && at - (state.aloneAt ?? at) > ALONE_MS) this.#unfence('Its last owner has died.', false);
-    else if (!traits.orderly && waitedMs > this.#patienceMs)
-      this.#unfence('Its last owner did not let go in time.', false);
+    else if (!traits.orderly && waitedMs > this.#maxWaitMs)
+      this.#unfence('Its last owner did not release it in time.', false);
     else {
-      const message = `Another member still holds the lock of ${queueKey(queue)}. It lets go when it has drained, or at most 60 s after it died.`;
+      const message = `Another member still holds the lock of ${queueKey(queue)}. That member releases it when its running work has ended. If it has died, the lock expires within 60 s.`;
       const waiting = new RocketMQError('WAITING_FOR_LOCK', message, { retriable: true });
-      if (waitedMs > NOTEWORTHY_WAIT_MS) health.raise(this.#source, queue.topic, waiting, 'info');
+      if (waitedMs > REPORTED_WAIT_MS) health.raise(this.#source, queue.topic, waiting, 'info');
       else health.clear(this.#source);
       onDelayed();
     }
@@ -145,7 +145,7 @@ export class QueueLock implements LockHolder {
     const failingMs = now() - (this.#failingSince ??= now());
     if (state.kind === 'wanted') state.refusedAt = state.aloneAt = undefined;
     if (this.ended || (state.kind === 'unfenced' && !state.untilMasterIsBack)) return;
-    if (!traits.orderly && (isDenied(error) || (error instanceof BrokerError && failingMs > this.#patienceMs))) {
+    if (!traits.orderly && (isDenied(error) || (error instanceof BrokerError && failingMs > this.#maxWaitMs))) {
       this.#unfence(messageOf(error), false);
     } else if (
       !traits.orderly &&

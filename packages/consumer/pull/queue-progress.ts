@@ -21,7 +21,7 @@ export interface QueueProgressOptions {
   readonly onMoved: (offset: number, byPeer: boolean) => void;
 }
 
-/** Decides when an owned queue's offset is committed: in the background, at the user's wish, and as the queue is left. */
+/** Decides when an owned queue's offset is committed: in the background, when the user asks, and as the queue is left. */
 export class QueueProgress {
   readonly committer: QueueCommitter;
   /** Without `autoCommit`: the offset that the user has asked to commit. */
@@ -112,7 +112,7 @@ export class QueueProgress {
     return isUnconfirmed && (lock.isTrusted(now()) || lock.servers !== 'none' || this.#mayWaitForBroker());
   }
 
-  /** While its broker is down nobody can consume the queue, and only we can mend an offset that a crash has set back. */
+  /** While its broker is down nobody can consume the queue, and only we can restore an offset that a crash has set back. */
   #mayWaitForBroker(): boolean {
     const { lock } = this.#options;
     return lock.isShared && !this.#member.closing.aborted && lock.servers !== 'slave only';

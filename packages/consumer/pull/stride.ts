@@ -1,7 +1,7 @@
-/** A filtered stretch is this many replies long, since the last reply of each overlaps the next stretch and is partly wasted. */
-const REPLIES_PER_FILTERED_STRETCH = 8;
+/** A filtered range is this many replies long, since the last reply of each overlaps the next range and is partly wasted. */
+const REPLIES_PER_FILTERED_RANGE = 8;
 /** A broker scans this many entries for matches if asked for as many, and otherwise 800. */
-const FILTERED_ASK = 3200;
+const FILTERED_MAX_MESSAGES = 3200;
 const USUAL_REPLY_MESSAGES = 32;
 const FULL_REPLIES_BEFORE_GROWTH = 32;
 
@@ -19,7 +19,7 @@ export class Stride {
 
   /** How many offsets apart to aim pulls. */
   get length(): number {
-    return this.#filtered ? this.#span * REPLIES_PER_FILTERED_STRETCH : this.#span;
+    return this.#filtered ? this.#span * REPLIES_PER_FILTERED_RANGE : this.#span;
   }
 
   /** About how many messages one reply brings. */
@@ -29,7 +29,7 @@ export class Stride {
 
   /** How many messages to ask for, to cover `offsets`. With a filter the broker counts matches, not offsets. */
   ask(offsets: number): number {
-    return this.#filtered ? Math.max(this.#batchSize, FILTERED_ASK) : Math.min(offsets, this.#batchSize);
+    return this.#filtered ? Math.max(this.#batchSize, FILTERED_MAX_MESSAGES) : Math.min(offsets, this.#batchSize);
   }
 
   /** Notes that a pull aimed at `aimed` offsets covered `covered`, and did not stop at the end of the queue. */

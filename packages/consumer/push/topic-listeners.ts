@@ -45,7 +45,7 @@ export class TopicListeners {
     else this.#set(topic, earlier, tags, (tag) => ownListener(earlier, tag), earlier?.rest);
   }
 
-  /** Notes a subscription beside `current`, and gives the selector for both. Throws if they cannot be told apart. */
+  /** Notes a subscription beside `current`, and gives the selector for both. Throws if a message could match both. */
   add(
     topic: string,
     current: MessageSelector,

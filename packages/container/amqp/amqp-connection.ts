@@ -52,7 +52,7 @@ export class AmqpConnection {
     this.#closing = true;
     const cancelled = this.#channel?.cancel();
     await drained;
-    if (this.open) await within(CLOSE_TIMEOUT_MS, this.#sayGoodbye(cancelled));
+    if (this.open) await within(CLOSE_TIMEOUT_MS, this.#closeGracefully(cancelled));
     this.#socket.abort();
   }
 
@@ -84,8 +84,8 @@ export class AmqpConnection {
   }
 
   /** The channel closes first: its answer is the proof that the broker has read the last acknowledgements. */
-  async #sayGoodbye(cancelled: Promise<void> | undefined): Promise<void> {
-    // Closing uses up a delivery of all that is prefetched, so what has none to spare must have arrived and be parked.
+  async #closeGracefully(cancelled: Promise<void> | undefined): Promise<void> {
+    // Closing counts as a delivery of each prefetched message, so those near their limit are parked first.
     await cancelled;
     await this.#channel?.finishParking();
     await this.#channel?.close();

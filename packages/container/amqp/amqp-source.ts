@@ -61,7 +61,7 @@ class AmqpSession implements SourceSession<AmqpMessage> {
   #adviceIfFatal(thrown: unknown): string | undefined {
     const message = messageOf(thrown);
     const code = replyCodeOf(thrown);
-    if (thrown instanceof InvalidArgumentError) return 'Mend consumerTagStrategy.';
+    if (thrown instanceof InvalidArgumentError) return 'Fix consumerTagStrategy.';
     if (message.includes('Handshake terminated by server: 403'))
       return 'Check the user and password in url, where a % must be written as %25.';
     if (code === ReplyCode.ACCESS_REFUSED && !message.includes('exclusive use')) return "Check the user's permissions.";

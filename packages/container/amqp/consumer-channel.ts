@@ -46,7 +46,7 @@ export class ConsumerChannel {
     channel.on('error', (cause: unknown) => {
       host.interrupted(new ConnectionError(`RabbitMQ closed a channel: ${quote(messageOf(cause), 400)}`, { cause }));
     });
-    channel.on('close', () => this.#letGo());
+    channel.on('close', () => this.#onClosed());
   }
 
   get open(): boolean {
@@ -102,7 +102,7 @@ export class ConsumerChannel {
   /** Sends the acknowledgements that are due and closes the channel, which requeues the rest. It never rejects. */
   async close(): Promise<void> {
     this.#sendAcks();
-    this.#letGo();
+    this.#onClosed();
     await this.#channel.close().catch(() => undefined);
   }
 
@@ -198,7 +198,7 @@ export class ConsumerChannel {
     }
   }
 
-  #letGo(): void {
+  #onClosed(): void {
     this.#closed = true;
     this.#consumers.clear();
     for (const timer of this.#timers) clearTimeout(timer);

@@ -3,7 +3,7 @@ import { messageOf } from '../../support/errors';
 import { onSpareChannel, queueExists } from './dial';
 import { defaultDeliveryLimit } from './redelivery';
 
-/** A channel that publishes to one queue. Once it has a `failure`, no confirmation on it is believed. */
+/** A channel that publishes to one queue. Once it has a `failure`, its confirmations are ignored. */
 interface Route {
   readonly channel: ConfirmChannel;
   failure?: Error;
