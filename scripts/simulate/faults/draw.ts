@@ -12,7 +12,7 @@ function amid(lasting: FaultKind, sudden: FaultKind): FaultKind {
   return (target) => {
     const afterMs = target.dice.between(300, 1500);
     // It also outlasts a drain that begins as the other fault ends, such as when a member comes back.
-    const forMs = target.forMs + afterMs + target.group.drainTimeoutMs + 2000;
+    const forMs = target.forMs + afterMs + target.group.drainTimeoutMs + 5000;
     const [first, second] = [lasting({ ...target, forMs }), sudden(target)];
     if (!first || !second) return first;
     return {
@@ -33,9 +33,11 @@ const FAMILIES: readonly (readonly FaultKind[])[] = [
   [servers.restart, servers.crash, servers.stall, servers.switchMaster, servers.nameServers],
   [links.cut, links.cut, links.silence, links.partition, links.oneWay, links.slowLink],
   [links.requests],
-  [members.deploy, members.leave, links.cut, links.partition, servers.fullDisk].map((sudden) =>
-    amid(members.listeners, sudden),
-  ),
+  [
+    ...[members.deploy, members.leave, links.cut, links.partition].map((sudden) => amid(members.listeners, sudden)),
+    ...[members.deploy, members.leave].map((sudden) => amid(members.stuckListeners, sudden)),
+    amid(members.failingListeners, servers.fullDisk),
+  ],
   [operator.resize, operator.reset, operator.recreate],
 ];
 

@@ -4,7 +4,7 @@ import type { Stage } from '../stage';
 import { seconds } from '../trace';
 import type { Group, Place } from '../world';
 import type { ConsumerProcess } from '../consumer-process';
-import { alone, type FaultKind } from './fault';
+import { type Action, alone, type FaultKind, type Target } from './fault';
 
 export const deploy: FaultKind = ({ dice, place }) => {
   const gapMs = dice.between(-1000, 1000);
@@ -63,9 +63,16 @@ export const restartConsumer: FaultKind = ({ dice, place, group }) => {
   };
 };
 
-export const listeners: FaultKind = ({ dice, group, forMs }) => {
-  const kind = dice.pick(['slow', 'failing', 'hung']);
-  const [share, obeysSignal] = [dice.pick([0.05, 0.3, 1]), dice.chance(0.5)];
+export const listeners: FaultKind = (target) =>
+  misbehave(target, target.dice.pick(['slow', 'failing', 'hung']), target.dice.chance(0.5));
+
+export const failingListeners: FaultKind = (target) => misbehave(target, 'failing', false);
+
+/** Calls that hang, and go on when they are told to abort. */
+export const stuckListeners: FaultKind = (target) => misbehave(target, 'hung', false);
+
+function misbehave({ dice, group, forMs }: Target, kind: Mood['kind'], obeysSignal: boolean): Action {
+  const share = dice.pick([0.05, 0.3, 1]);
   const manner = kind === 'failing' || obeysSignal ? '' : ', and ignore their signal';
   return {
     text: `${share * 100}% of the calls of ${group.name} are ${kind} for ${seconds(forMs)}${manner}`,
@@ -76,7 +83,7 @@ export const listeners: FaultKind = ({ dice, group, forMs }) => {
       moods.delete(mood);
     },
   };
-};
+}
 
 type Change = Parameters<ConsumerProcess['change']>[1];
 
