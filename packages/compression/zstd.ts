@@ -59,7 +59,10 @@ async function loadInflater(): Promise<void> {
   }
 }
 
-/** Where it sees a global fetch, the library reads its own WASM through it, and users' tests often replace that. */
+/**
+ * `zstddec` reads its own WASM through the global `fetch` if there is one, and users' tests often replace that. It has no
+ * other way to load. `run` is synchronous, so no other code sees the change.
+ */
 function withoutFetch<T>(run: () => T): T {
   const original = Object.getOwnPropertyDescriptor(globalThis, 'fetch');
   if (!original?.configurable) return run();
