@@ -11,6 +11,7 @@ const config: Config = {
     '^rocketmq-remoting$': '<rootDir>/packages/index.ts',
     '^rocketmq-remoting/container$': '<rootDir>/packages/container/index.ts',
     '^rocketmq-remoting/amqp$': '<rootDir>/packages/container/amqp/index.ts',
+    '^rocketmq-remoting/nestjs$': '<rootDir>/packages/integrations/nestjs/index.ts',
     '^rocketmq-remoting/testing$': '<rootDir>/test-broker/index.ts',
   },
   // Tests mostly wait on sockets and broker timers, so more workers than cores pays.

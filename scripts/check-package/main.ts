@@ -13,6 +13,8 @@ import { endProcess, outputOf, Sandbox } from '../process/sandbox';
 const NAME = 'rocketmq-remoting';
 /** The oldest that `engines` allows, and the newest LTS line. */
 const NODE_VERSIONS = ['20.19.0', '26'];
+/** The oldest and the newest, whose lifecycle hooks run in different orders. The tests use the one between. */
+const NEST_VERSIONS = ['10', '12'];
 const NOT_SOURCE = ['.git', '.cache', 'node_modules', 'dist', 'coverage'];
 const INSTALL = ['install', '--no-audit', '--no-fund', '--prefer-offline'];
 /** What an ES module bundle of any CommonJS package needs. */
@@ -73,15 +75,17 @@ async function installNode(version: string): Promise<string> {
   return path.join(folder, 'node_modules', name, 'bin/node');
 }
 
+function tsc(project: string, ...args: string[]): Promise<string> {
+  const types = ['--types', 'node', '--typeRoots', path.join(ROOT, 'node_modules/@types')];
+  return run(project, tool('tsc'), '--strict', '--target', 'es2022', ...types, ...args);
+}
+
 /** Leaves program.cjs, which uses `require`, and program.mjs, which uses named imports. */
 async function compile(project: string): Promise<void> {
   for (const extension of ['cts', 'mts', 'ts'])
     await copyFile(path.join(__dirname, 'user-program.ts'), path.join(project, `program.${extension}`));
-  const types = ['--types', 'node', '--typeRoots', path.join(ROOT, 'node_modules/@types')];
-  const tsc = (...args: string[]): Promise<string> =>
-    run(project, tool('tsc'), '--strict', '--target', 'es2022', ...types, ...args);
-  await tsc('--module', 'nodenext', 'program.cts', 'program.mts');
-  await tsc('--module', 'esnext', '--moduleResolution', 'bundler', '--noEmit', 'program.ts');
+  await tsc(project, '--module', 'nodenext', 'program.cts', 'program.mts');
+  await tsc(project, '--module', 'esnext', '--moduleResolution', 'bundler', '--noEmit', 'program.ts');
 }
 
 async function consume(node: string, folder: string, file: string, codec = 'ZSTD'): Promise<void> {
@@ -120,6 +124,19 @@ async function command(node: string, project: string): Promise<void> {
   equal(mock.exitCode, 0);
 }
 
+async function nestService(tarball: string, version: string): Promise<void> {
+  const project = await newProject(`nest-${version}`);
+  const nest = [`@nestjs/common@${version}`, `@nestjs/core@${version}`, 'reflect-metadata', 'rxjs'];
+  await run(project, 'npm', ...INSTALL, '--ignore-scripts', tarball, ...nest);
+  await copyFile(path.join(__dirname, 'nestjs-program.ts'), path.join(project, 'program.mts'));
+  const flags = ['--experimentalDecorators', '--emitDecoratorMetadata', '--skipLibCheck'];
+  await tsc(project, '--module', 'nodenext', ...flags, 'program.mts');
+  match(
+    await run(project, process.execPath, 'program.mjs'),
+    /^billed\n(closed\ndestroyed|destroyed\nclosed)\nSEND_OK$/,
+  );
+}
+
 async function checkTarball(source: string): Promise<string> {
   const tarball = await step('packs', async () => {
     const output = await run(source, 'npm', 'pack', '--silent', '--pack-destination', sandbox.folder);
@@ -128,10 +145,10 @@ async function checkTarball(source: string): Promise<string> {
   await step('publint passes', () => run(source, tool('publint'), 'run', tarball, '--strict'));
   await step('arethetypeswrong passes', () => run(source, tool('attw'), tarball, '--no-definitely-typed'));
   const project = await newProject('from-tarball');
-  await step('installs from the tarball with scripts off, without amqplib or native code', async () => {
+  await step('installs from the tarball with scripts off, without optional peers or native code', async () => {
     await run(project, 'npm', ...INSTALL, '--ignore-scripts', tarball);
     const files = await readdir(path.join(project, 'node_modules'), { recursive: true });
-    equal(files.filter((file) => /^amqplib$|\.node$|binding\.gyp$/.test(file)).join(), '');
+    equal(files.filter((file) => /^(amqplib|@nestjs|@opentelemetry)$|\.node$|binding\.gyp$/.test(file)).join(), '');
   });
   await step('compiles as strict TypeScript, under nodenext and bundler resolution', () => compile(project));
   const bundles = await bundle(project);
@@ -145,6 +162,8 @@ async function checkTarball(source: string): Promise<string> {
       await step(`consumes from ${file} ${on}`, () => consume(node, bundles, file, 'LZ4'));
     await step(`the command sends and tails ${on}`, () => command(node, project));
   }
+  for (const version of NEST_VERSIONS)
+    await step(`a service on Nest ${version} consumes, and drains first`, () => nestService(tarball, version));
   return project;
 }
 
