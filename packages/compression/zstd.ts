@@ -1,10 +1,10 @@
 /**
- * Zstandard, from two libraries that are loaded on first use. A consumer cannot choose its codec, so it inflates with
- * `zstddec`, whose WASM is inside its script and survives bundling (0.2.0 is the last that `require` can load).
- * That one cannot compress.
+ * Zstandard, loaded on first use. The library reads its WASM from a file, which a bundle lacks. A consumer cannot choose
+ * its codec, so in a bundle it inflates with `zstddec`, whose WASM is inside its script (0.2.0 is the last that `require`
+ * can load). That one is not used elsewhere: it loads through the global `fetch`, which users' tests often replace.
  */
-import type * as Compressor from '@bokuweb/zstd-wasm';
-import type * as Inflater from 'zstddec' with { 'resolution-mode': 'import' };
+import type * as Library from '@bokuweb/zstd-wasm';
+import type * as ForBundles from 'zstddec' with { 'resolution-mode': 'import' };
 import { IllegalStateError, messageOf, RocketMQError } from '../support/errors';
 import { bodyCorrupt, bodyTooLarge, type Codec } from './codec';
 
@@ -17,70 +17,67 @@ const MAGIC = 0xfd2fb528;
 const SKIPPABLE_MAGIC = 0x184d2a5;
 const MAX_BLOCK_BYTES = 128 * 1024;
 const BlockType = { RAW: 0, REPEATED_BYTE: 1, COMPRESSED: 2 } as const;
+/** An empty frame that states no size. Put first, it keeps the library from trusting the size that a body states. */
+const EMPTY_FRAME = Buffer.from('28b52ffd0000010000', 'hex');
 
-let inflater: Inflater.ZSTDDecoder | undefined;
-let inflaterLoading: Promise<void> | undefined;
-let compressor: typeof Compressor | undefined;
-let compressorLoading: Promise<void> | undefined;
+/** Gives nothing on any failure, without saying which. */
+let decode: ((body: Buffer, room: number) => Uint8Array) | undefined;
+let decodeLoading: Promise<void> | undefined;
+let library: typeof Library | undefined;
+let libraryLoading: Promise<void> | undefined;
 
 /** Zstandard frames, with or without a stated size. */
 export const zstd: Codec = {
-  load: () => (inflater ? undefined : (inflaterLoading ??= loadInflater())),
+  load: () => (decode ? undefined : (decodeLoading ??= loadLibrary().then(useLibrary, loadForBundle))),
 
   inflate(body, maxBytes) {
-    if (!inflater) throw new IllegalStateError('The zstd codec is not loaded yet. Await loadCodec first.');
+    if (!decode) throw new IllegalStateError('The zstd codec is not loaded yet. Await loadCodec first.');
     const bound = sizeBound(body);
     if (bound === 0) return Buffer.alloc(0);
-    // The library gives nothing on any failure, without saying which. One spare block lets a body near the limit
-    // inflate fully, so that a failure there means corruption.
+    // One spare block lets a body near the limit inflate fully, so that a failure there means corruption.
     const room = Math.min(bound, maxBytes + MAX_BLOCK_BYTES);
-    const { buffer, byteOffset, length } = inflater.decode(body, room);
+    const { buffer, byteOffset, length } = decode(body, room);
     if (length > maxBytes || (length === 0 && room < bound)) throw bodyTooLarge(maxBytes);
     if (length === 0) throw bodyCorrupt('zstd', 'it cannot be decoded');
     return Buffer.from(buffer, byteOffset, length);
   },
 
-  loadCompressor: () => (compressorLoading ??= loadCompressor()),
+  loadCompressor: loadLibrary,
 
   compress(body) {
-    if (!compressor) throw new IllegalStateError('The zstd compressor is not loaded yet.');
-    const { buffer, byteOffset, length } = compressor.compress(body, LEVEL);
+    if (!library) throw new IllegalStateError('The zstd compressor is not loaded yet.');
+    const { buffer, byteOffset, length } = library.compress(body, LEVEL);
     return Buffer.from(buffer, byteOffset, length);
   },
 };
 
-async function loadInflater(): Promise<void> {
+function loadLibrary(): Promise<void> {
+  return (libraryLoading ??= (async () => {
+    const loaded = require('@bokuweb/zstd-wasm') as typeof Library;
+    await loaded.init();
+    library = loaded;
+  })().catch((cause: unknown) => {
+    throw unavailable('In a bundle, mark @bokuweb/zstd-wasm as external, or compress with ZLIB or LZ4.', cause);
+  }));
+}
+
+function useLibrary(): void {
+  decode = (body, defaultHeapSize) => {
+    try {
+      return (library as typeof Library).decompress(Buffer.concat([EMPTY_FRAME, body]), { defaultHeapSize });
+    } catch {
+      return new Uint8Array();
+    }
+  };
+}
+
+async function loadForBundle(): Promise<void> {
   try {
-    const decoder = new (require('zstddec') as typeof Inflater).ZSTDDecoder();
-    await withoutFetch(() => decoder.init());
-    inflater = decoder;
+    const decoder = new (require('zstddec') as typeof ForBundles).ZSTDDecoder();
+    await decoder.init();
+    decode = (body, room) => decoder.decode(body, room);
   } catch (cause) {
     throw unavailable('It needs WebAssembly.', cause);
-  }
-}
-
-/**
- * `zstddec` reads its own WASM through the global `fetch` if there is one, and users' tests often replace that. It has no
- * other way to load. `run` is synchronous, so no other code sees the change.
- */
-function withoutFetch<T>(run: () => T): T {
-  const original = Object.getOwnPropertyDescriptor(globalThis, 'fetch');
-  if (!original?.configurable) return run();
-  Object.defineProperty(globalThis, 'fetch', { value: undefined });
-  try {
-    return run();
-  } finally {
-    Object.defineProperty(globalThis, 'fetch', original);
-  }
-}
-
-async function loadCompressor(): Promise<void> {
-  try {
-    const library = require('@bokuweb/zstd-wasm') as typeof Compressor;
-    await library.init();
-    compressor = library;
-  } catch (cause) {
-    throw unavailable('In a bundle, mark @bokuweb/zstd-wasm as external, or compress with ZLIB or LZ4.', cause);
   }
 }
 

@@ -1,5 +1,6 @@
 import type { EventEmitter } from 'node:events';
 import type { Outcome } from '../dispatch/feed';
+import { emitSafely } from '../support/emit';
 import type { ErrorCode } from '../support/error-codes';
 import { describeThrown, isOutage, RocketMQError, toRocketMQError } from '../support/errors';
 import type { Logger } from '../support/logger';
@@ -132,17 +133,10 @@ export class Health {
     this.#logger[level]({ consumerGroup: this.#consumerGroup, ...fields }, message);
   }
 
-  /** Calls each listener of an event. One that throws or rejects disturbs neither the others nor the consumer. */
   emit<E extends keyof ConsumerEvents>(event: E, payload: ConsumerEvents[E][0]): void {
-    const complain = (error: unknown): void =>
-      this.warn(`event ${event}`, describeThrown(error), `A listener of the ${event} event threw.`);
-    for (const listener of (this.#emitter as EventEmitter).rawListeners(event)) {
-      try {
-        Promise.resolve(listener.call(this.#emitter, payload)).catch(complain);
-      } catch (error) {
-        complain(error);
-      }
-    }
+    emitSafely(this.#emitter, event, [payload], (error) =>
+      this.warn(`event ${event}`, describeThrown(error), `A listener of the ${event} event threw.`),
+    );
   }
 }
 

@@ -1,5 +1,6 @@
 import { EventEmitter } from 'node:events';
 import { availableIn } from '../dispatch/feed';
+import { emitSafely } from '../support/emit';
 import { describeThrown, RocketMQError } from '../support/errors';
 import { abortSignal, optional, readOptions } from '../support/options';
 import { now } from '../support/time';
@@ -69,7 +70,7 @@ export class SimpleMessageListenerContainer<T = Buffer, M = unknown>
 
   /** Throws if an option is unknown or wrong. */
   constructor(options: ContainerOptions<T, M> & NoInfer<ConverterIfNeeded<T>>) {
-    super({ captureRejections: true });
+    super();
     this.#config = readContainerOptions(options);
     this.#workers = this.#config.concurrentConsumers;
   }
@@ -136,11 +137,6 @@ export class SimpleMessageListenerContainer<T = Buffer, M = unknown>
     return this.stop();
   }
 
-  /** @internal */
-  override [EventEmitter.captureRejectionSymbol](error: Error, ...[event]: unknown[]): void {
-    this.#config.logger.error({ event, ...describeThrown(error) }, 'An event listener threw.');
-  }
-
   #begin(): Cycle<T, M> {
     let confirmStart!: () => void;
     let refuseStart!: (error: Error) => void;
@@ -172,13 +168,10 @@ export class SimpleMessageListenerContainer<T = Buffer, M = unknown>
     }));
   }
 
-  /** An event listener that throws must not break the container's own work. */
   #announce<E extends keyof ContainerEvents>(event: E, ...args: ContainerEvents[E]): void {
-    try {
-      (this as EventEmitter).emit(event, ...args);
-    } catch (err) {
-      this[EventEmitter.captureRejectionSymbol](err as Error, event);
-    }
+    emitSafely(this, event, args, (error) =>
+      this.#config.logger.error({ event, ...describeThrown(error) }, 'An event listener threw.'),
+    );
   }
 }
 

@@ -13,7 +13,7 @@
 /** A broker keeps a lock for this long. */
 export const LOCK_LIFE_MS = 60_000;
 /** How long a lock is trusted after it was asked for: half of its life, as in Java. */
-export const TRUST_MS = 30_000;
+const TRUST_MS = 30_000;
 export const RENEW_MS = 20_000;
 
 /** How often a member renews its presence lock. */

@@ -6,7 +6,6 @@ import { decodeRecords } from '../../protocol/record';
 import { RecordSet } from '../../protocol/record-set';
 import { ProtocolError } from '../../support/errors';
 import { now } from '../../support/time';
-import { withAround } from './hooked-listener';
 import { asksForRetry, type ConsumeContext, type MessageListener } from './listener';
 import type { PushConfig } from './push-options';
 
@@ -23,15 +22,13 @@ export async function consumeDirectly(
   await loadCodec(record.sysFlag);
   const queue = { topic: namespace.unwrap(record.topic), brokerName, queueId: record.queueId };
   const records = new RecordSet(bytes, { queue, namespace, tags: [] });
-  // A listener may depend on what its wrapper sets up, such as a request context.
-  const wrapped = config.aroundConsume ? withAround(listener, config.aroundConsume) : listener;
 
   const startedAt = now();
   let consumeResult: Result = 'CR_SUCCESS';
   // The record may be an inner batch.
   for (let index = 0; index < records.positions.length && consumeResult === 'CR_SUCCESS'; index++) {
     const message = MessageExt.decode(records, index, config.maxMessageBytes);
-    consumeResult = await call(wrapped, message, AbortSignal.timeout(Math.ceil(config.consumeTimeoutMs)));
+    consumeResult = await call(listener, message, AbortSignal.timeout(Math.ceil(config.consumeTimeoutMs)));
   }
   const spentTimeMills = Math.round(now() - startedAt);
   return { consumeResult, order: config.consumeOrderly, autoCommit: true, spentTimeMills };

@@ -1,3 +1,4 @@
+import { callAround } from '../../dispatch/around';
 import { type Dispatcher, RETRY } from '../../dispatch/feed';
 import { decideRetry } from '../../dispatch/retry-decision';
 import { TraceDispatcher } from '../../trace/trace-dispatcher';
@@ -14,7 +15,7 @@ import { DEAD_LETTER, type SendBack } from '../send-back';
 import { consumeDirectly } from './consume-directly';
 import { ConsumeMessageConcurrentlyService } from './consume-message-concurrently-service';
 import { ConsumeMessageOrderlyService } from './consume-message-orderly-service';
-import { callTraced, withAround, withHooks } from './hooked-listener';
+import { callTraced, withHooks } from './hooked-listener';
 import type { ConsumeMessageHook, MessageListener } from './listener';
 import { ListenerDispatcher } from './listener-dispatcher';
 import { checkPushOptions, pushAdvice, type PushConfig, pushRules } from './push-options';
@@ -112,12 +113,7 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
   /** What takes the messages out of the queues. A container has its own. */
   protected createDispatcher({ health }: Member): Dispatcher<MessageExt> {
     const { config, trace, pauses } = this;
-    const { aroundConsume } = config;
-    // The listener is chosen before aroundConsume runs, since subscriptions may change while that waits.
-    const routed: MessageListener = aroundConsume
-      ? (messages, context) => withAround(this.#listeners.listenerOf(messages[0]), aroundConsume)(messages, context)
-      : this.#route;
-    const hooked = withHooks(routed, this.#hooks, config.consumerGroup, health);
+    const hooked = withHooks(this.#route, this.#hooks, config.consumerGroup, health);
     const listener: MessageListener = trace
       ? (messages, context) => callTraced(trace, messages, context, () => hooked(messages, context))
       : hooked;
@@ -125,5 +121,12 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
     return (this.#dispatcher = new ListenerDispatcher({ config, health, pauses, listener, belongTogether }));
   }
 
-  readonly #route: MessageListener = (messages, context) => this.#listeners.listenerOf(messages[0])(messages, context);
+  /** The listener is chosen before aroundConsume runs, since subscriptions may change while that waits. */
+  readonly #route: MessageListener = (messages, context) => {
+    const listener = this.#listeners.listenerOf(messages[0]);
+    const around = this.config.aroundConsume;
+    return around
+      ? callAround(around, messages, listener.bind(undefined, messages, context))
+      : listener(messages, context);
+  };
 }

@@ -1,20 +1,8 @@
-import { callAround } from '../../dispatch/around';
 import type { MessageExt } from '../../protocol/message-ext';
 import type { TraceDispatcher } from '../../trace/trace-dispatcher';
 import { describeThrown } from '../../support/errors';
 import type { Health } from '../health';
-import {
-  type AroundConsume,
-  asksForRetry,
-  type ConsumeHookContext,
-  type ConsumeMessageHook,
-  type MessageListener,
-} from './listener';
-
-/** Puts the user's wrapper around a listener. */
-export function withAround(listener: MessageListener, around: AroundConsume): MessageListener {
-  return (messages, context) => callAround(around, messages, () => listener(messages, context));
-}
+import { asksForRetry, type ConsumeHookContext, type ConsumeMessageHook, type MessageListener } from './listener';
 
 /** Calls hooks, which may be added later, before and after a listener. */
 export function withHooks(

@@ -5,6 +5,9 @@ import { stage } from './push.fixture';
 jest.mock('zstddec', () => {
   throw new Error('staged');
 });
+jest.mock('@bokuweb/zstd-wasm', () => {
+  throw new Error('staged');
+});
 
 const cluster = useCluster();
 const ZSTD = 0x201;
