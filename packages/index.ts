@@ -31,12 +31,16 @@ export {
   type MessageBatch,
   type MessageListener,
 } from './consumer/push/listener';
+export type { PopOptions } from './consumer/pop/pop-options';
 export type { PushConsumerOptions } from './consumer/push/push-options';
 export * from './consumer/group/strategies';
+export { SimpleConsumer } from './consumer/simple/simple-consumer';
+export type { ReceiveOptions, SimpleConsumerOptions } from './consumer/simple/simple-options';
 export type { ConsumerStatus, Counters, Problem, QueueStatus } from './consumer/status';
 export * from './producer';
 export { MessageExt } from './protocol/message-ext';
 export type { MessageQueue } from './protocol/message-queue';
+export { ConsumeMode } from './protocol/pop-requests';
 export { MessageSelector, type SelectorInput } from './protocol/selector';
 export {
   ConnectionError,

@@ -1,3 +1,4 @@
+import { storedTopicOf } from '../packages/protocol/checkpoint';
 import { type MessageQueue, queueKey } from '../packages/protocol/message-queue';
 import { deadLetterTopicOf, groupRule, isRetryTopic, topicRule } from '../packages/protocol/names';
 import { quote, TimeoutError } from '../packages/support/errors';
@@ -56,7 +57,7 @@ export async function waitForIdle(
     time.advanceTime(0);
     const masters = presentMasters();
     const watched = topics ?? topicsOf(masters, group);
-    const skip = (): boolean => skipDelays && skipToNextDelay(masters, time, [...watched, deadLetterTopicOf(group)]);
+    const skip = (): boolean => skipDelays && skipToNextDelay(masters, time, group, watched);
     skip();
     const finding = findPending(masters, group, watched);
     if (!(await within(Math.max(deadline - now(), 100), finding))) break;
@@ -69,13 +70,19 @@ export async function waitForIdle(
 }
 
 /** Moves the clock to the next delayed message of these topics, or past a share of many. False if there is none. */
-function skipToNextDelay(masters: readonly Broker[], time: Time, topics: string[]): boolean {
+function skipToNextDelay(masters: readonly Broker[], time: Time, group: string, watched: readonly string[]): boolean {
+  const topics = [...withPopRetries(group, watched), deadLetterTopicOf(group)];
   const times = masters
-    .flatMap(({ store }) => [...store.delayed].flatMap(({ topic, dueAt }) => (topics.includes(topic) ? dueAt : [])))
+    .flatMap(({ store, pops }) => [...store.delayed, ...pops.invisibleOf(group).filter(({ isDelayed }) => isDelayed)])
+    .flatMap(({ topic, dueAt }) => (topics.includes(topic) ? dueAt : []))
     .sort((a, b) => a - b);
   const next = times[Math.floor(times.length / SKIPPED_ONE_BY_ONE)];
   if (next !== undefined) time.advanceTime(Math.max(0, Math.ceil(next - time.now())));
   return next !== undefined;
+}
+
+function withPopRetries(group: string, topics: readonly string[]): string[] {
+  return topics.flatMap((topic) => [topic, storedTopicOf(group, topic, 1)]);
 }
 
 /** A misspelt topic must not count as consumed. */
@@ -98,7 +105,10 @@ async function findPending(masters: readonly Broker[], group: string, topics: re
   const pending: string[] = [];
   const isBroadcast = masters.some((broker) => broker.members.lastSeen(group)?.data.messageModel === 'BROADCASTING');
   for (const broker of masters) {
-    for (const topic of topics.filter((name) => broker.topics.has(name))) {
+    const popped = broker.pops.invisibleOf(group).filter(({ isDelayed }) => !isDelayed);
+    for (const topic of withPopRetries(group, topics).filter((name) => broker.topics.has(name))) {
+      const { length } = popped.filter((message) => message.topic === topic);
+      if (length > 0) pending.push(`${topic}@${broker.brokerName} has ${length} popped and not acknowledged`);
       if (!isBroadcast) pending.push(...lagOf(broker, topic, (mq) => broker.offsets.get(group, topic, mq.queueId)));
       else if (!isRetryTopic(topic)) pending.push(...(await broadcastLagOf(broker, group, topic)));
     }

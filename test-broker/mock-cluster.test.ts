@@ -416,7 +416,7 @@ describe('faults', () => {
 
 describe('what it is not', () => {
   test.each([
-    ['POP', 200050, {}],
+    ['a peek', 200052, {}],
     ['a transaction', RequestCode.SEND_MESSAGE, sendFields({ properties: { TRAN_MSG: 'true' } })],
     ['a query by key', 12, {}],
   ])('%s is refused in so many words', async (_, code, fields) => {

@@ -1,6 +1,7 @@
 import type { MessageExt } from '../packages/protocol/message-ext';
 import type { MessageQueue } from '../packages/protocol/message-queue';
 import { deadLetterTopicOf, groupRule, topicRule } from '../packages/protocol/names';
+import type { ConsumeMode } from '../packages/protocol/pop-requests';
 import { IllegalStateError, InvalidArgumentError, quote } from '../packages/support/errors';
 import {
   boolean,
@@ -13,6 +14,7 @@ import {
   withDefault,
 } from '../packages/support/options';
 import { removeTopic } from './broker/admin';
+import { storeMode } from './broker/assignment';
 import { type Broker, DEFAULT_GROUP_CONFIG } from './broker/broker';
 import { BrokerSet } from './broker/broker-set';
 import { dispatch } from './broker/dispatch';
@@ -61,7 +63,8 @@ export class MockCluster extends Faults {
   private constructor(settings: Settings) {
     super();
     const { interceptors } = this;
-    const context = { settings, clock: this.#clock, interceptors, handle: dispatch };
+    const listedMasters = (): Broker[] => this.#masters.filter(({ listed }) => listed);
+    const context = { settings, clock: this.#clock, interceptors, handle: dispatch, listedMasters };
     this.#settings = settings;
     this.#sets = Array.from(
       { length: settings.brokers },
@@ -140,6 +143,12 @@ export class MockCluster extends Faults {
     }
   }
 
+  /** Sets on every broker how members with `clientRebalance: false` read a topic, as `mqadmin setConsumeMode` does. */
+  setConsumeMode(group: string, topic: string, mode: ConsumeMode): void {
+    const body = { consumerGroup: groupRule(group, 'group'), topic, mode: oneOf(['PULL', 'POP'])(mode, 'mode') };
+    for (const queue of this.#queues(topic)) storeMode(this.#master(queue), { ...body, popShareQueueNum: 0 });
+  }
+
   /** Stores messages at once, as if a producer had sent them. If one is refused, none is stored. */
   publish(messages: MockMessage | readonly MockMessage[]): PublishedMessage[] {
     this.#requireRunning();
@@ -169,7 +178,8 @@ export class MockCluster extends Faults {
 
   /**
    * Moves the cluster's clock on: delayed messages and retries fall due, old messages expire, and so do the locks of
-   * clients that have gone. Connected clients keep their membership and locks, and their own timers are not touched.
+   * clients that have gone. Connected clients keep their membership, their locks and the popped messages that their
+   * listeners work on. Their own timers are not touched.
    */
   advanceTime(ms: number): void {
     this.#requireRunning();
@@ -178,6 +188,7 @@ export class MockCluster extends Faults {
       locks.skip(ms);
       members.skip(ms);
     }
+    for (const { pops } of this.#masters) pops.skip(ms);
     this.#clock.skip(ms);
   }
 

@@ -36,6 +36,7 @@ const handlers: Record<number, Handler> = {
         subVersion: 0,
       })),
       mqTable: wrapKeys(entriesOf(info.mqTable), namespace),
+      ...(info.mqPopTable && { mqPopTable: wrapKeys(entriesOf(info.mqPopTable), namespace) }),
       statusTable: Object.fromEntries(
         Object.entries(info.statusTable).map(([topic, status]) => [namespace.wrap(topic), status]),
       ),

@@ -26,12 +26,12 @@ describe('ACL and mutual TLS', () => {
   const behindProxy = { accessKey: 'proxy-reader', secretKey: 'proxy-secret-6e0c' };
   const proxy = defaultVersion() !== '4.9.7';
   const passphrase = 'passphrase-31c9';
-  const groups = [...groupsFor('acl'), 'rotating', 'hooked', 'seeking', 'discreet'];
+  const groups = [...groupsFor('acl'), 'rotating', 'hooked', 'seeking', 'discreet', 'popping'];
   let cluster, tls, asAdmin, asReader, producer;
 
   beforeAll(async () => {
-    const subscribers = [{ ...reader, topics: ['orders', 'events'], groups }];
-    const proxyGroups = [...groupsFor('proxy'), 'proxy-assigned'];
+    const subscribers = [{ ...reader, topics: ['orders', 'events', 'jobs'], groups }];
+    const proxyGroups = [...groupsFor('proxy'), 'proxy-assigned', 'proxy-popping'];
     if (proxy) subscribers.push({ ...behindProxy, topics: ['parcels', 'events'], groups: proxyGroups });
     cluster = await startCluster({ tls: 'mutual', acl: { subscribers }, proxy });
     const { caPath, clientCertPath, clientKeyPath } = cluster.certificates;
@@ -51,6 +51,33 @@ describe('ACL and mutual TLS', () => {
     await exerciseEveryConsumer({ topic: 'orders', prefix: 'acl', consumer: asReader, producer: asAdmin });
   });
 
+  (proxy ? test : test.skip)(
+    'that user pops, retries and dead-letters, and is told which right renews a retry',
+    async () => {
+      await using admin = new MQAdmin(asAdmin);
+      await admin.createTopic('jobs', { queues: 1 });
+      const [faults, dead, attempts] = [[], [], []];
+      const listener = async (message, context) => {
+        attempts.push(message.reconsumeTimes);
+        if (message.reconsumeTimes === 1) await until(() => faults.length > 0);
+        context.retry(message, { delayMs: 0 });
+      };
+      const options = { consumerGroup: 'popping', consumeMode: 'POP', invisibleTimeMs: 4000, maxReconsumeTimes: 2 };
+      await using consumer = pushConsumer({ ...asReader, ...options }, 'jobs', { listener });
+      consumer
+        .on('fault', ({ message }) => faults.push(message))
+        .on('deadLettered', ({ message }) => dead.push(message.topic));
+      await consumer.start();
+      await producer.send({ topic: 'jobs', body: 'job' });
+      await until(() => dead.length > 0);
+      expect({ attempts, dead, faults }).toEqual({
+        attempts: [0, 1, 2],
+        dead: ['jobs'],
+        faults: [expect.stringContaining('needs Sub on "Group:popping_jobs"')],
+      });
+    },
+  );
+
   (proxy ? describe : describe.skip)('through the proxy', () => {
     const via = (credentials) => ({ ...asAdmin, namesrvAddr: cluster.proxyAddr, credentials });
     const consumerGroup = 'proxy-concurrent';
@@ -58,6 +85,14 @@ describe('ACL and mutual TLS', () => {
     test.concurrent('that user does all of that too', async () => {
       const clients = { consumer: via(behindProxy), producer: via(cluster.credentials), admin: asAdmin };
       await exerciseEveryConsumer({ topic: 'parcels', prefix: 'proxy', ...clients });
+    });
+
+    test.concurrent('POP is refused at the start, saying what to use', async () => {
+      await using consumer = pushConsumer(
+        { ...via(behindProxy), consumerGroup: 'proxy-popping', consumeMode: 'POP' },
+        'events',
+      );
+      await expect(consumer.start()).rejects.toThrow(/behind a proxy.*Give the name servers/);
     });
 
     test.concurrent.each([

@@ -1,7 +1,7 @@
 import { types } from 'node:util';
 import { nameOfCode, RequestCode, ResponseCode } from '../protocol/codes';
 import { Property } from '../protocol/properties';
-import type { Command } from '../remoting/command';
+import { type Command, MAX_POP_REPLY_BYTES } from '../remoting/command';
 import type { Connection } from '../remoting/connection';
 import { quote, toRocketMQError } from '../support/errors';
 import { RemotingClient, type RemotingClientOptions } from '../remoting/remoting-client';
@@ -42,6 +42,8 @@ export class Transport {
   readonly #pulls: RemotingClient;
   /** The addresses at which that is not allowed. */
   readonly #sharedPulls = new Set<string>();
+  /** Pops have one too, for the same reason. Only this one accepts replies of their size. */
+  readonly #pops: RemotingClient;
   /** By address. */
   readonly #proxies = new Map<string, ProxyPulls>();
   #closed = false;
@@ -49,13 +51,16 @@ export class Transport {
   constructor(config: ClientConfig, handlers: Omit<RemotingClientOptions, 'tls'>) {
     // Whatever has ended one of a broker's two connections has probably ended the other, which may not have noticed.
     const { tls } = config;
-    this.#pulls = new RemotingClient({ ...handlers, tls, onDisconnect: (address) => this.#checkMain(address) });
+    const reading = { ...handlers, tls, onDisconnect: (address: string) => this.#checkMain(address) };
+    this.#pulls = new RemotingClient(reading);
+    this.#pops = new RemotingClient({ ...reading, maxFrameBytes: MAX_POP_REPLY_BYTES });
     this.remoting = new RemotingClient({
       ...handlers,
       tls,
       probe: PROBE,
       onDisconnect: (address, error) => {
         this.#pulls.dropIfQuiet(address, error);
+        this.#pops.dropIfQuiet(address, error);
         handlers.onDisconnect?.(address, error);
       },
     });
@@ -120,6 +125,7 @@ export class Transport {
     this.#closed = true;
     this.remoting.close();
     this.#pulls.close();
+    this.#pops.close();
     for (const proxy of this.#proxies.values()) proxy.close();
   }
 
@@ -130,6 +136,7 @@ export class Transport {
   }
 
   #via(address: string, { code }: OutgoingRequest): Connection | ProxyPulls {
+    if (code === RequestCode.POP_MESSAGE || code === RequestCode.NOTIFICATION) return this.#pops.to(address);
     if (code !== RequestCode.PULL_MESSAGE || this.#sharedPulls.has(address)) return this.remoting.to(address);
     return this.#proxies.get(address) ?? this.#pulls.to(address);
   }

@@ -1,10 +1,11 @@
 import type { GroupMember } from '../client/group-member';
-import type { ProcessQueueInfo, RunningInfoBody } from '../protocol/bodies';
+import type { PopQueueInfo, ProcessQueueInfo, RunningInfoBody } from '../protocol/bodies';
 import { type MessageQueue, queueKey } from '../protocol/message-queue';
 import type { RocketMQError } from '../support/errors';
 import { now, wallClock } from '../support/time';
 import type { Member } from './group/member';
 import type { RebalanceImpl } from './group/rebalance-impl';
+import type { PopQueueStatus } from './pop/popped-topic';
 import type { OwnedQueue } from './pull/owned-queue';
 import { TopicStats } from './topic-stats';
 
@@ -55,9 +56,10 @@ export class BrokerAnswers implements GroupMember {
   runningInfo(): RunningInfoBody {
     const { config, traits, subscriptions, health } = this.#member;
     const owned = [...this.#rebalance.owned.values()];
+    const { pop } = this.#rebalance;
     this.#collectStats(now());
     // The rates are about listeners, so a lite pull consumer has none, as in Java.
-    const topics = traits.consumeType === 'CONSUME_PASSIVELY' ? subscriptions.topics : [];
+    const topics = traits.consumeType === 'CONSUME_ACTIVELY' ? [] : subscriptions.topics;
     return {
       properties: {
         PROP_CONSUME_TYPE: traits.consumeType,
@@ -74,6 +76,7 @@ export class BrokerAnswers implements GroupMember {
       },
       subscriptionSet: subscriptions.toData(),
       mqTable: new Map(owned.map((queue) => [queue.queue, toQueueInfo(queue)])),
+      ...(pop && { mqPopTable: new Map(pop.status().map(toPopInfo)) }),
       statusTable: Object.fromEntries(topics.map((topic) => [topic, this.#stats.statusOf(topic)])),
     };
   }
@@ -81,8 +84,16 @@ export class BrokerAnswers implements GroupMember {
   #collectStats(at: number): void {
     const queues = [...this.#rebalance.owned.values()].flatMap(({ processQueue }) => processQueue ?? []);
     const tallies = queues.map(({ queue, tally }) => [queue.topic, tally] as const);
-    this.#stats.collect(tallies, at);
+    const popped = this.#rebalance.pop?.held.map(({ topic, tally }) => [topic, tally] as const) ?? [];
+    this.#stats.collect([...tallies, ...popped], at);
   }
+}
+
+function toPopInfo({ topic, brokerName, queueId, ...status }: PopQueueStatus): [MessageQueue, PopQueueInfo] {
+  const { state, held, oldestUnfinished } = status;
+  const lastPopTimestamp = wallClock() - (oldestUnfinished?.ageMs ?? 0);
+  const info = { waitAckCount: held, droped: state === 'releasing', lastPopTimestamp, paused: state === 'paused' };
+  return [{ topic, brokerName, queueId }, info];
 }
 
 function toQueueInfo(owned: OwnedQueue): ProcessQueueInfo {

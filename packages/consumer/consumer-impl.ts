@@ -120,6 +120,7 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
   setPaused(paused: boolean, targets: TopicsOrQueues | undefined): void {
     this.pauses.set(paused, targets);
     for (const owned of this.running?.rebalance.owned.values() ?? []) owned.applyPause();
+    this.running?.pop?.applyPause();
   }
 
   addFilter(hook: FilterMessageHook): void {
@@ -152,7 +153,7 @@ export abstract class ConsumerImpl<Config extends ConsumerConfig> {
       clientId: running?.member.instance.clientId ?? null,
       counters: { consumed: 0, failed: 0, retried: 0, deadLettered: 0, ...health?.counters },
       bufferedBytes: running?.tools.host.budget.used ?? 0,
-      queues: [...(running?.rebalance.owned.values() ?? [])].map((owned) => owned.status()),
+      queues: running?.queueStatus() ?? [],
       problems: active ? (health?.problems ?? []) : [],
     };
   }

@@ -18,12 +18,13 @@ const NOT_READY: readonly ErrorCode[] = [
   'TLS_FAILED',
   'OFFSET_STORE_FAILED',
   'CODEC_UNAVAILABLE',
+  'NOT_SUPPORTED',
 ];
 
 /** What can have a lasting problem. The second word, where there is one, names a queue, a topic or a broker. */
 export type ProblemSource =
   | ('start' | 'name servers' | 'share' | 'subscriptions' | 'codec' | 'listeners' | 'onAssigned')
-  | `${'pull' | 'offset' | 'lock' | 'stall' | 'route' | 'rebalance' | 'broker'} ${string}`;
+  | `${'pull' | 'pop' | 'offset' | 'lock' | 'stall' | 'route' | 'rebalance' | 'broker'} ${string}`;
 
 interface ActiveProblem extends Problem {
   readonly code: ErrorCode;

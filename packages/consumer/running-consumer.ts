@@ -4,7 +4,7 @@ import { Heartbeats } from '../client/heartbeats';
 import { type MQClientInstance, namespaceOf } from '../client/mq-client-instance';
 import type { ConsumerData } from '../protocol/bodies';
 import type { MessageExt } from '../protocol/message-ext';
-import { ConnectionError, isRetriable, messageOf, quote, RocketMQError, toRocketMQError } from '../support/errors';
+import { ConnectionError, isRetriable, toRocketMQError } from '../support/errors';
 import { Backoff, now, unlessAborted } from '../support/time';
 import { clearInterval, setInterval } from '../support/timers';
 import { BrokerAnswers } from './broker-answers';
@@ -14,18 +14,22 @@ import type { FilterHooks } from './filter-hooks';
 import type { Member } from './group/member';
 import { RebalanceImpl } from './group/rebalance-impl';
 import { asOutage, Health } from './health';
+import { undecodable } from './held-queue';
 import { CheckedOffsetStore } from './offsets/checked-offset-store';
 import { LocalFileOffsetStore } from './offsets/local-file-offset-store';
 import type { ConsumerStore } from './offsets/offset-store';
 import { QueueProbe } from './offsets/queue-probe';
 import { RemoteBrokerOffsetStore } from './offsets/remote-broker-offset-store';
 import type { Pauses } from './pauses';
+import { LeftoverRetries } from './pop/leftover-retries';
+import { PopService, type PopUse } from './pop/pop-service';
 import { Budget } from './pull/budget';
 import { OwnedQueue, type PullTools } from './pull/owned-queue';
 import type { ProcessQueue, ProcessQueueHost } from './pull/process-queue';
 import { PullAPIWrapper } from './pull/pull-api-wrapper';
 import type { QueueReader } from './pull/queue-reader';
 import { SendBack } from './send-back';
+import type { QueueStatus } from './status';
 
 const TICK_MS = 100;
 const START_ATTEMPTS = 3;
@@ -33,6 +37,8 @@ const START_ATTEMPTS = 3;
 /** What a kind of consumer adds to the parts that all share. */
 export interface Face {
   readonly reader: QueueReader;
+  /** Set if the consumer may pop. */
+  readonly pop?: PopUse | undefined;
   readonly consumeDirectly: GroupMember['consumeDirectly'];
   /** Called ten times a second. */
   readonly tick: (at: number) => void;
@@ -55,6 +61,8 @@ export class RunningConsumer {
   readonly sendBack: SendBack;
   readonly tools: PullTools;
   readonly rebalance: RebalanceImpl;
+  readonly pop: PopService | undefined;
+  readonly #leftovers: LeftoverRetries;
   readonly #face: Face;
   readonly #answers: BrokerAnswers;
   readonly #timer: NodeJS.Timeout;
@@ -66,7 +74,7 @@ export class RunningConsumer {
     const heartbeats = new Heartbeats({ instance, consumerGroup, data: () => heartbeatData(member) });
     const member: Member = (this.member = { ...given, health, heartbeats });
     this.sendBack = new SendBack(instance, consumerGroup, health);
-    const { reader, consumeDirectly } = (this.#face = createFace(member, this.sendBack));
+    const { reader, consumeDirectly, pop: popUse } = (this.#face = createFace(member, this.sendBack));
     const host: ProcessQueueHost = {
       budget: new Budget(config.maxBufferedBytes),
       maxMessageBytes: config.maxMessageBytes,
@@ -80,8 +88,22 @@ export class RunningConsumer {
     };
     const store = storeFor(config, instance);
     const probe = new QueueProbe(instance.queues, consumerGroup);
-    const tools = (this.tools = { store, probe, host, reader, pauses, puller: new PullAPIWrapper(member, host.budget) });
-    this.rebalance = new RebalanceImpl(member, store, (options) => new OwnedQueue(member, tools, options));
+    const tools = (this.tools = {
+      store,
+      probe,
+      host,
+      reader,
+      pauses,
+      puller: new PullAPIWrapper(member, host.budget),
+    });
+    const pop = (this.pop = popUse && new PopService(member, popUse, tools));
+    this.rebalance = new RebalanceImpl(member, store, (options) => new OwnedQueue(member, tools, options), pop);
+    const popsRetries = (topic: string): boolean => !traits.orderly && pop?.pops(topic) === true;
+    this.#leftovers = new LeftoverRetries(member, {
+      sendBack: this.sendBack,
+      owned: this.rebalance.owned,
+      popsRetries,
+    });
     this.#answers = new BrokerAnswers(member, this.rebalance, consumeDirectly);
     instance.registerConsumer(this.#answers);
     // The timer also keeps the process alive through an outage, when there may be no socket.
@@ -128,6 +150,11 @@ export class RunningConsumer {
     this.state = 'stopped';
   }
 
+  queueStatus(): QueueStatus[] {
+    const popped = this.pop?.status().map(({ held, ...status }) => status) ?? [];
+    return [...popped, ...[...this.rebalance.owned.values()].map((owned) => owned.status())];
+  }
+
   #tick(): void {
     const { health } = this.member;
     try {
@@ -137,10 +164,9 @@ export class RunningConsumer {
       this.#face.tick(at);
       this.#answers.tick(at);
       this.#checkBrokers();
+      if (this.rebalance.started) this.#leftovers.tick(at);
       // A queue that lacks a codec keeps its message waiting, until it is left, paused or moved past it.
-      health.clearWhere('codec', () =>
-        [...this.rebalance.owned.values()].every((owned) => !owned.processQueue?.waiting),
-      );
+      health.clearWhere('codec', () => this.queueStatus().every(({ buffered }) => buffered === 0));
     } catch (error) {
       health.fault('tick', toRocketMQError(error));
     }
@@ -156,8 +182,7 @@ export class RunningConsumer {
   }
 
   #setAside(queue: ProcessQueue, message: MessageExt, cause: unknown, onSafe: () => void): void {
-    const text = `Message ${quote(message.msgId)} at offset ${message.queueOffset} of ${queue.key} cannot be inflated, and goes to the dead-letter topic. ${messageOf(cause)}`;
-    this.member.health.fault(message.topic, new RocketMQError('MESSAGE_UNDECODABLE', text, { cause }));
+    this.member.health.fault(message.topic, undecodable(message, queue, cause));
     void this.sendBack.deadLetter(queue, message, 'undecodable', onSafe);
   }
 }

@@ -11,7 +11,8 @@ import { retryCopyOf } from '../protocol/retry-copy';
 import { messageOf, quote, RocketMQError } from '../support/errors';
 import { Backoff } from '../support/time';
 import type { Health } from './health';
-import type { ProcessQueue } from './pull/process-queue';
+import type { HeldQueue } from './held-queue';
+import { Receipt } from './pop/receipt';
 import { RetrySettings } from './retry-settings';
 
 /** The delay level that means "to the dead-letter topic". Level 0 lets the count of attempts decide. */
@@ -26,6 +27,11 @@ const FALLBACK_BROKERS = 3;
 /** The shortest default delay level that waits at least `delayMs`, or the longest there is. */
 export function delayLevelFor(delayMs: number): number {
   return DELAY_LEVELS_MS.findIndex((levelMs) => levelMs >= delayMs) + 1 || DELAY_LEVELS_MS.length;
+}
+
+/** The level at which a message waits for its next attempt, unless the user has named a delay. */
+export function usualDelayLevel(reconsumeTimes: number): number {
+  return Math.min(3 + reconsumeTimes, DELAY_LEVELS_MS.length);
 }
 
 /** Hands messages back to the broker, for the group's retry topic or its dead-letter topic. */
@@ -45,7 +51,9 @@ export class SendBack {
   /** Resolves only once a broker has stored the copy. The caller has decided between retry and dead letter. */
   async send(message: MessageExt, delayLevel: number): Promise<void> {
     // The entries of an inner batch share one stored record, so the broker would copy them all.
-    const mayCopy = delayLevel !== UNCOUNTED && !MessageExt.isOfInnerBatch(message);
+    // Its copy of a POP retry would name the POP retry topic as the message's own.
+    const isPopRetry = (Receipt.of(message)?.checkpoint.retryKind ?? 0) !== 0;
+    const mayCopy = delayLevel !== UNCOUNTED && !MessageExt.isOfInnerBatch(message) && !isPopRetry;
     const copied = mayCopy && (await this.#haveCopied(message, delayLevel));
     if (!copied) await this.#resend(message, delayLevel);
   }
@@ -54,7 +62,7 @@ export class SendBack {
    * One attempt for a message of an owned queue, which leaving that queue waits for. A failure is reported.
    * @param onStored runs before the queue counts as idle
    */
-  async attempt(queue: ProcessQueue, message: MessageExt, delayLevel: number, onStored: () => void): Promise<boolean> {
+  async attempt(queue: HeldQueue, message: MessageExt, delayLevel: number, onStored: () => void): Promise<boolean> {
     queue.gate.enter();
     try {
       return await this.#inLine(queue, async () => {
@@ -65,7 +73,7 @@ export class SendBack {
         return true;
       });
     } catch (cause) {
-      const text = `Message ${message.msgId} could not be handed back to the broker, so its offset stays uncommitted.`;
+      const text = `Message ${message.msgId} could not be handed back to the broker, so it stays unfinished.`;
       const error = new RocketMQError('SEND_BACK_FAILED', `${text} ${messageOf(cause)}`, { cause, retriable: true });
       this.#health.fault(queue.queue.brokerName, error);
       return false;
@@ -76,7 +84,7 @@ export class SendBack {
 
   /** Keeps trying until the message is in the dead-letter topic or its queue stops. */
   async deadLetter(
-    queue: ProcessQueue,
+    queue: HeldQueue,
     message: MessageExt,
     reason: DeadLetterReason,
     onStored: () => void,
@@ -86,6 +94,10 @@ export class SendBack {
       await backoff.wait(queue.stopping);
       if (queue.stopped) return;
     }
+    this.reportDeadLetter(message, reason);
+  }
+
+  reportDeadLetter(message: MessageExt, reason: DeadLetterReason): void {
     this.#health.counters.deadLettered++;
     const { topic, msgId } = message;
     this.#health.warn(`dead letter ${topic}`, { topic, msgId, reason }, 'A message went to the dead-letter topic.');
@@ -93,7 +105,7 @@ export class SendBack {
   }
 
   /** Behind a long line the queue waits too, or failures would pile up faster than its broker takes them. */
-  #inLine(queue: ProcessQueue, work: () => Promise<boolean>): Promise<boolean> {
+  #inLine(queue: HeldQueue, work: () => Promise<boolean>): Promise<boolean> {
     const { brokerName } = queue.queue;
     const line = this.#lines.get(brokerName) ?? pLimit(IN_FLIGHT_PER_BROKER);
     this.#lines.set(brokerName, line);
@@ -129,7 +141,7 @@ export class SendBack {
   async #resend(message: MessageExt, delayLevel: number): Promise<void> {
     const { reconsumeTimes } = MessageExt.storedForm(message);
     const dead = delayLevel === DEAD_LETTER;
-    const level = delayLevel || Math.min(3 + reconsumeTimes, DELAY_LEVELS_MS.length);
+    const level = delayLevel || usualDelayLevel(reconsumeTimes);
     const copy = {
       // ACL 1.0 authorises a send to a retry topic against this group.
       producerGroup: this.#consumerGroup,

@@ -1,5 +1,5 @@
 import { callAround } from '../dispatch/around';
-import { ACK, availableIn, type Dispatcher, type Feed, RELEASE } from '../dispatch/feed';
+import { ACK, availableIn, type Feed, RELEASE, type WorkerDispatcher } from '../dispatch/feed';
 import { type Caller, WorkerPool } from '../dispatch/worker-pool';
 import { within } from '../support/time';
 import { clearTimeout, setTimeout } from '../support/timers';
@@ -19,7 +19,7 @@ function isThenable(value: unknown): value is PromiseLike<unknown> {
 }
 
 /** Takes messages through a container's converter and listener, on the worker pool. */
-export class DeliveryDispatcher<T, M> implements Dispatcher<M>, Caller<M, Call<T, M>>, DeliveryOwner<M> {
+export class DeliveryDispatcher<T, M> implements WorkerDispatcher<M>, Caller<M, Call<T, M>>, DeliveryOwner<M> {
   readonly pool: WorkerPool<M, Call<T, M>>;
   readonly reader: MessageReader<M>;
   /** Each delivery holds its feed, and only until it is settled. */
@@ -55,6 +55,15 @@ export class DeliveryDispatcher<T, M> implements Dispatcher<M>, Caller<M, Call<T
   wrapListener(wrapper: (deliveries: readonly TrackedDelivery<T, M>[], next: () => unknown) => unknown): void {
     const inner = this.#callListener;
     this.#callListener = (deliveries) => wrapper(deliveries, () => inner(deliveries));
+  }
+
+  get closed(): boolean {
+    return this.#state === 'closed';
+  }
+
+  freeCalls(): number {
+    if (this.closed) return 0;
+    return Math.max(0, Math.min(this.pool.free, Math.ceil(this.#room() / this.#config.batchSize)));
   }
 
   wake(feed: Feed<M>): void {

@@ -1,6 +1,7 @@
 import { EventEmitter } from 'node:events';
 import { TopicNotFoundError } from '../client/errors';
 import type { ConsumerEvents } from '../consumer/events';
+import { checkPoppable, mayPop } from '../consumer/pop/pop-options';
 import { DefaultMQPushConsumerImpl } from '../consumer/push/default-mq-push-consumer-impl';
 import { callTraced } from '../consumer/push/hooked-listener';
 import {
@@ -10,7 +11,7 @@ import {
   type PushConsumerOptions,
   pushRules,
 } from '../consumer/push/push-options';
-import type { Dispatcher } from '../dispatch/feed';
+import type { WorkerDispatcher } from '../dispatch/feed';
 import { ListFeed } from '../dispatch/list-feed';
 import type { MessageExt } from '../protocol/message-ext';
 import { topicRule } from '../protocol/names';
@@ -60,7 +61,7 @@ const reader: MessageReader<MessageExt> = {
 
 /** A push consumer whose queues feed the container's workers. */
 class FeedingConsumer extends DefaultMQPushConsumerImpl {
-  readonly #dispatcher: Dispatcher<MessageExt>;
+  readonly #dispatcher: WorkerDispatcher<MessageExt>;
   #directCalls = 0;
 
   constructor(options: PushConsumerOptions, host: SourceHost<MessageExt>) {
@@ -73,7 +74,7 @@ class FeedingConsumer extends DefaultMQPushConsumerImpl {
     this.setListener(([message]) => this.#consumeAlone(message));
   }
 
-  protected override createDispatcher(): Dispatcher<MessageExt> {
+  protected override createDispatcher(): WorkerDispatcher<MessageExt> {
     return this.#dispatcher;
   }
 
@@ -167,6 +168,7 @@ export function rocketMQSource(options: RocketMQSourceOptions): MessageSource<Me
   checkPushOptions(options, config as unknown as PushConfig);
   const { topics: _, ...consumerOptions } = options;
   const { topics, pullThresholdForQueue } = config as typeof config & PushConfig;
+  if (mayPop(config as unknown as PushConfig)) for (const topic of topics.keys()) checkPoppable(topic);
   const open = (host: SourceHost<MessageExt>): RocketMQSession => {
     // One queue alone must be able to fill a batch.
     const buffer = { pullThresholdForQueue: Math.max(pullThresholdForQueue, host.batchSize) };

@@ -1,4 +1,4 @@
-import type { Dispatcher } from '../dispatch/feed';
+import type { WorkerDispatcher } from '../dispatch/feed';
 import type { RocketMQError } from '../support/errors';
 import type { Logger } from '../support/logger';
 
@@ -20,7 +20,7 @@ export interface SourceHost<M> {
   readonly missingQueuesFatal: boolean;
   readonly logger: Logger;
   /** Takes the source's feeds. */
-  readonly dispatcher: Dispatcher<M>;
+  readonly dispatcher: WorkerDispatcher<M>;
   /** Something broke. The container reports it and calls `connect` again. */
   interrupted(error: RocketMQError): void;
   /** Something went wrong that the source has logged and recovers from by itself. */

@@ -24,6 +24,8 @@ export interface Feed<M> {
   readonly orderly: boolean;
   /** Whether it holds retries only. It is mostly empty, so no worker is kept free for it. */
   readonly isRetry: boolean;
+  /** Set if it is only filled for workers that are free, so that none has to be kept free for other feeds. */
+  readonly mayUseAllWorkers?: boolean;
   readonly gate: Gate;
   /** True once it hands out nothing more. Messages that were taken can still be settled. */
   readonly stopped: boolean;
@@ -47,6 +49,14 @@ export interface Dispatcher<M> {
   wake(feed: Feed<M>): void;
   /** Work on a stopped feed no longer counts. This fires its calls' signals, and releases what they have not settled. */
   abort(feed: Feed<M>): void;
+}
+
+/** A dispatcher that calls the user's code by itself. */
+export interface WorkerDispatcher<M> extends Dispatcher<M> {
+  /** True if it begins no more calls. */
+  readonly closed?: boolean;
+  /** How many calls could begin now. */
+  freeCalls(): number;
 }
 
 /** How many messages these feeds could give now, at most. */

@@ -52,6 +52,11 @@ export class WorkerPool<M, C> {
     return this.#turns.concurrency;
   }
 
+  /** How many more workers could be in a call. */
+  get free(): number {
+    return Math.max(0, this.size - this.#workers.size);
+  }
+
   /** The workers that are in a call. */
   get workers(): Worker<M, C>[] {
     return this.#workers.list();

@@ -2,6 +2,7 @@
 import { ProtocolError } from '../support/errors';
 import type * as Body from './bodies';
 import { parseBody } from './json';
+import type { AssignmentBody } from './pop-requests';
 
 type Shape = (value: unknown) => boolean;
 
@@ -72,6 +73,12 @@ export const readConnections = reader<Body.ConnectionsBody>('connection list', {
 
 export const readLockReply = reader<Body.LockReplyBody>('lock list', { lockOKMQSet: list(queue) });
 
+export const readAssignments = reader<AssignmentBody>('assignment', {
+  messageQueueAssignments: optional(
+    list(object({ messageQueue: queue, mode: (value) => value === 'PULL' || value === 'POP' })),
+  ),
+});
+
 export const readConsumeStats = reader<Body.ConsumeStatsBody>('offset table', {
   offsetTable: queueTable(object({ brokerOffset: whole, consumerOffset: whole })),
 });
@@ -80,4 +87,5 @@ export const readRunningInfo = reader<Body.RunningInfoBody>('account of a member
   properties: isObject,
   subscriptionSet: list(subscription),
   mqTable: optional(queueTable(object({ commitOffset: whole }))),
+  mqPopTable: optional(queueTable(object({ waitAckCount: whole }))),
 });

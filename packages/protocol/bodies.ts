@@ -42,7 +42,7 @@ export interface SubscriptionData {
 
 export interface ConsumerData {
   groupName: string;
-  consumeType: 'CONSUME_PASSIVELY' | 'CONSUME_ACTIVELY';
+  consumeType: 'CONSUME_PASSIVELY' | 'CONSUME_ACTIVELY' | 'CONSUME_POP';
   messageModel: 'CLUSTERING' | 'BROADCASTING';
   consumeFromWhere: string;
   unitMode: boolean;
@@ -115,11 +115,22 @@ export interface ProcessQueueInfo {
   lastConsumeTimestamp: number;
 }
 
+export interface PopQueueInfo {
+  /** How many messages the member has popped and not settled. */
+  waitAckCount: number;
+  droped: boolean;
+  /** From this library: when its oldest running message began, or the present time. */
+  lastPopTimestamp: number;
+  /** Only this library gives it. */
+  paused?: boolean;
+}
+
 /** The reply to GET_CONSUMER_RUNNING_INFO. */
 export interface RunningInfoBody {
   properties: Record<string, string>;
   subscriptionSet: SubscriptionData[];
   mqTable: QueueTable<ProcessQueueInfo>;
+  mqPopTable?: QueueTable<PopQueueInfo>;
   statusTable: Record<string, Record<string, number>>;
 }
 

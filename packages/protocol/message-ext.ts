@@ -66,9 +66,9 @@ export class MessageExt {
     return (message.#records.reader.sysFlag(message.#at) & MessageFlag.INNER_BATCH) !== 0;
   }
 
-  /** @internal Counts a retry that did not pass through the broker. */
-  static countLocalRetry(message: MessageExt): void {
-    message.#localRetries++;
+  /** @internal Counts retries that the stored record does not show. */
+  static countLocalRetry(message: MessageExt, count = 1): void {
+    message.#localRetries += count;
   }
 
   /** The message's one tag, if it has one. */

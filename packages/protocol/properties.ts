@@ -12,6 +12,8 @@ export const Property = {
   TIMER_DELAY_MS: 'TIMER_DELAY_MS',
   TIMER_DELIVER_MS: 'TIMER_DELIVER_MS',
   SHARDING_KEY: '__SHARDINGKEY',
+  /** On a POP retry: the group that did not acknowledge it. */
+  ORIGIN_GROUP: 'ORIGIN_GROUP',
   REGION: 'MSG_REGION',
   TRACE_ON: 'TRACE_ON',
 } as const;

@@ -4,8 +4,8 @@ import type { Namespace } from './names';
 import { decodeProperties, encodeProperties, Property } from './properties';
 import type { StoredRecord } from './record';
 
-/** Properties that would make a broker delay the copy, treat it as half of a transaction, or find it damaged. */
-const STALE_PROPERTY = /^(DELAY|REAL_TOPIC|REAL_QID|TRAN_MSG|WAIT|TIMER_\w+|__CRC32#)$/;
+/** Properties that would make the copy seem delayed, half of a transaction, popped, or damaged. */
+const STALE_PROPERTY = /^(DELAY|REAL_TOPIC|REAL_QID|TRAN_MSG|POP_CK|WAIT|TIMER_\w+|__CRC32#)$/;
 
 /** The fields of a send that come from the message. */
 export type RetryCopy = Pick<StoredRecord, 'body' | 'flag' | 'sysFlag' | 'bornTimestamp' | 'properties'>;

@@ -2,6 +2,8 @@ import { LimitExceededError, ProtocolError } from '../support/errors';
 
 /** Servers close a connection that carries a longer frame, length prefix included. */
 export const MAX_FRAME_BYTES = 16 * 1024 * 1024;
+/** A broker limits a pop reply per queue only, so one can hold 32 messages of the largest size. */
+export const MAX_POP_REPLY_BYTES = 160 * 1024 * 1024;
 
 export const Flag = { RESPONSE: 1, ONE_WAY: 2 } as const;
 
@@ -50,12 +52,12 @@ export function presentFields(ext: ExtFields = {}): [string, string][] {
 }
 
 /** Writes a whole frame, length prefix included. */
-export function encodeFrame(payload: Payload, envelope: Envelope): Buffer {
+export function encodeFrame(payload: Payload, envelope: Envelope, maxBytes = MAX_FRAME_BYTES): Buffer {
   // The binary header has only 16 bits for the code.
   const encoding = payload.code > 0x7fff ? HeaderEncoding.JSON : envelope.encoding;
   const header = encoding === HeaderEncoding.JSON ? jsonHeader(payload, envelope) : binaryHeader(payload, envelope);
   const size = PREFIX_BYTES + header.length + (payload.body?.length ?? 0);
-  if (size > MAX_FRAME_BYTES) throw frameTooLarge(size);
+  if (size > maxBytes) throw frameTooLarge(size, maxBytes);
   const frame = Buffer.allocUnsafe(size);
   frame.writeInt32BE(size - 4, 0);
   frame.writeInt32BE((encoding << 24) | header.length, 4);
@@ -64,8 +66,8 @@ export function encodeFrame(payload: Payload, envelope: Envelope): Buffer {
   return frame;
 }
 
-export function frameTooLarge(size: number): LimitExceededError {
-  return new LimitExceededError(`A frame of ${size} bytes is over the protocol's limit of ${MAX_FRAME_BYTES}.`);
+export function frameTooLarge(size: number, maxBytes: number): LimitExceededError {
+  return new LimitExceededError(`A frame of ${size} bytes is over the protocol's limit of ${maxBytes}.`);
 }
 
 function jsonHeader({ code, remark, ext }: Payload, { version, opaque, flag }: Envelope): Buffer {

@@ -20,6 +20,8 @@ const STALL_EXTENSION_MS = 1000;
 export interface ConnectionOptions {
   readonly address: string;
   readonly tls: TlsOptions | undefined;
+  /** The largest frame to accept, if that is not the usual limit. */
+  readonly maxFrameBytes?: number | undefined;
   /** How long to wait before dialling. Requests wait. */
   readonly delayMs: number;
   /** Answers a request from the server. It must not reject. */
@@ -46,7 +48,7 @@ const ignore = (): void => undefined;
 export class Connection {
   readonly #options: ConnectionOptions;
   readonly #pending = new Map<number, Pending>();
-  readonly #reader = new FrameReader((command) => this.#receive(command));
+  readonly #reader: FrameReader;
   readonly #outbox = new Outbox();
   #socket: Socket | undefined;
   #state: 'dialling' | 'open' | 'closed' = 'dialling';
@@ -65,6 +67,7 @@ export class Connection {
 
   constructor(options: ConnectionOptions) {
     this.#options = options;
+    this.#reader = new FrameReader((command) => this.#receive(command), options.maxFrameBytes);
     if (options.delayMs > 0) this.#dialTimer = setTimeout(() => this.#dial(), options.delayMs);
     else nextTick(() => this.#dial());
   }

@@ -8,13 +8,15 @@ import { type Command, decodeFrame, frameTooLarge, MAX_FRAME_BYTES } from './com
  */
 export class FrameReader {
   readonly #onCommand: (command: Command) => void;
+  readonly #maxBytes: number;
   #length = 0;
   #lengthBytesRead = 0;
   #frame: Buffer | undefined;
   #filled = 0;
 
-  constructor(onCommand: (command: Command) => void) {
+  constructor(onCommand: (command: Command) => void, maxBytes = MAX_FRAME_BYTES) {
     this.#onCommand = onCommand;
+    this.#maxBytes = maxBytes;
   }
 
   /** Whether a frame has begun to arrive and is not complete. */
@@ -28,7 +30,7 @@ export class FrameReader {
       if (this.#frame === undefined) {
         this.#length = this.#length * 256 + (chunk[at++] ?? 0);
         if (++this.#lengthBytesRead < 4) continue;
-        if (this.#length + 4 > MAX_FRAME_BYTES) throw frameTooLarge(this.#length + 4);
+        if (this.#length + 4 > this.#maxBytes) throw frameTooLarge(this.#length + 4, this.#maxBytes);
         this.#frame = Buffer.allocUnsafeSlow(this.#length);
         this.#length = this.#lengthBytesRead = this.#filled = 0;
       }

@@ -8,6 +8,7 @@ const PROBE_TIMEOUT_MS = 3000;
 
 export interface RemotingClientOptions {
   readonly tls?: TlsOptions | undefined;
+  readonly maxFrameBytes?: number;
   /** Answers a request from a server. It must not reject. */
   readonly onRequest?: (request: Command) => Promise<Payload | undefined>;
   /** A harmless request that every server answers in some way. It shows whether an upload is slow or the server has stopped. */
@@ -75,6 +76,7 @@ export class RemotingClient {
     const connection: Connection = new Connection({
       address,
       tls: this.#options.tls,
+      maxFrameBytes: this.#options.maxFrameBytes,
       delayMs: (server.redialAt ?? 0) - now(),
       onRequest: this.#options.onRequest ?? (() => Promise.resolve(undefined)),
       onAnswered: () => {

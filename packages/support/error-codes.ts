@@ -25,6 +25,7 @@ export type ErrorCode =
   // Consuming
   | 'NO_QUEUES_ASSIGNED'
   | 'WAITING_FOR_LOCK'
+  | 'WAITING_FOR_PULLS'
   | 'FLOW_CONTROLLED'
   | 'SUBSCRIPTION_CONFLICT'
   | 'NOT_A_MEMBER'
@@ -37,6 +38,8 @@ export type ErrorCode =
   | 'DRAIN_TIMEOUT'
   | 'HANDOVER_UNFENCED'
   | 'LOCK_LOST'
+  | 'INVISIBLE_TIME_OVER'
+  | 'POP_RETRIES_STUCK'
   | 'COMMIT_FAILED'
   | 'SEND_BACK_FAILED'
   | 'RETRY_QUEUES_WRONG'

@@ -2,6 +2,7 @@ import { type Case, type CaseSet, sizeText } from './case';
 import { CONTAINER_CASES } from './container-cases';
 import type { Codec } from './job';
 import { MOCK_CASES } from './mock-cases';
+import { POP_CASES } from './pop-cases';
 import { FILTERS, silence, sink, trickle } from './stages';
 import { TAIL_CASES } from './tail-cases';
 import { STARTUP_CASES } from './startup-cases';
@@ -116,6 +117,7 @@ export const CASE_SETS: readonly CaseSet[] = [
       { name: 'proxy', title: 'Through the proxy, 1 KiB', setup: 'proxy', data: KIB_FEWER },
     ],
   },
+  POP_CASES,
   CONTAINER_CASES,
   STARTUP_CASES,
   MOCK_CASES,

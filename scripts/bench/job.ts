@@ -7,6 +7,8 @@ export type Codec = 'ZLIB' | 'LZ4' | 'ZSTD';
 export interface Work {
   /** 'iterate' is `for await`, which Java does with `poll()`. Other workers may define modes of their own. */
   readonly mode?: string;
+  /** Consume by POP. */
+  readonly pop?: boolean;
   /** Large pulls, buffers and listener batches, as docs/benchmark.md lists them. */
   readonly tuned?: boolean;
   /** Messages for each listener call or send. */

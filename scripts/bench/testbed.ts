@@ -14,6 +14,7 @@ const SETUPS = {
   plain: {},
   secure: { acl: true, tls: 'server' },
   proxy: { proxy: true },
+  kv: { brokerConfig: { popConsumerKVServiceInit: 'true', popConsumerKVServiceEnable: 'true' } },
 } satisfies Record<string, ClusterOptions>;
 
 /** Which cluster a case runs on. */
@@ -22,6 +23,7 @@ export type Setup = keyof typeof SETUPS;
 /** docs/benchmark.md gives the reason for each. */
 const BROKER_CONFIG = {
   messageIndexEnable: 'false',
+  defaultMessageRequestMode: 'POP',
   accessMessageInMemoryMaxRatio: '100',
   messageDelayLevel: Array(18).fill('0s').join(' '),
 };
@@ -64,7 +66,9 @@ export class Testbed implements AsyncDisposable {
 
   /** With `keep`, the cluster is the detached `bench-<setup>`, whose topics stay filled for the next run. */
   static async start(setup: Setup, keep: boolean): Promise<Testbed> {
-    const options = { ...SETUPS[setup], version: VERSIONS[0], fullSpeed: true, brokerConfig: BROKER_CONFIG };
+    const chosen: ClusterOptions = SETUPS[setup];
+    const brokerConfig = { ...BROKER_CONFIG, ...chosen.brokerConfig };
+    const options = { ...chosen, version: VERSIONS[0], fullSpeed: true, brokerConfig };
     const name = `bench-${setup}`;
     const own = keep ? undefined : await startCluster(options);
     const cluster = own ?? (((await control(name, 'status')) ?? (await startDetached(name, options))) as ClusterInfo);

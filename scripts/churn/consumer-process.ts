@@ -5,7 +5,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DefaultLitePullConsumer, DefaultMQPushConsumer, type MessageExt } from 'rocketmq-remoting';
 
-const [namesrvAddr, groups = '', topic = '', mode, workMs, leaseMs] = process.argv.slice(2);
+const [namesrvAddr, groups = '', topic = '', mode, workMs, leaseMs, invisibleMs, slowJobs] = process.argv.slice(2);
 const SAMPLE_MS = 5000;
 
 /** Writes to a pipe are synchronous, so the line is out before the message counts as done. */
@@ -28,7 +28,10 @@ function createConsumer(consumerGroup: string): DefaultLitePullConsumer | Defaul
   const options = { namesrvAddr, consumerGroup };
   if (mode === 'lite-pull') return new DefaultLitePullConsumer({ ...options, autoCommit: false });
   const lease = mode === 'orderly-lease' && { orderlyLeaseMs: Number(leaseMs) };
-  const consumer = new DefaultMQPushConsumer({ ...options, consumeOrderly: mode !== 'concurrent', ...lease });
+  const pop = mode?.startsWith('pop') && ({ consumeMode: 'POP', invisibleTimeMs: Number(invisibleMs) } as const);
+  const slow = mode === 'pop-slow' && { consumeConcurrency: Number(slowJobs) };
+  const consumeOrderly = mode?.startsWith('orderly');
+  const consumer = new DefaultMQPushConsumer({ ...options, consumeOrderly, ...lease, ...pop, ...slow });
   consumer.registerMessageListener(([message]) => work(consumerGroup, message));
   return consumer;
 }

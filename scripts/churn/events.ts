@@ -1,5 +1,5 @@
 import { sleep } from '../../packages/support/time';
-import { isOrderly, LEASE_MS } from './member';
+import { isOrderly, LEASE_MS, POP_INVISIBLE_MS } from './member';
 import { PROCESSES, type Service } from './service';
 import type { Result, Stage } from './stage';
 
@@ -30,6 +30,8 @@ const ROUTE_CHANGE = { ours: 7000, java: 35_000 };
 const LOCK_EXPIRY_MS = 62_000;
 const BROKER_GOAL_MS = 3000;
 const LEASE_GOAL_MS = LEASE_MS + 2000;
+/** How late a broker may bring back a message whose invisible time is over. */
+const REVIVE_MS = 7000;
 const STALL_MS = 8000;
 const FREEZE_MS = 30_000;
 
@@ -183,6 +185,29 @@ export function churnEvents(short: boolean): ChurnEvent[] {
       slow: true,
     },
   ];
+}
+
+/** The events for groups that pop. A hidden message counts as a pause, and one that is killed stays hidden for its time. */
+export function popEvents(short: boolean): ChurnEvent[] {
+  const goalsMs = new Map([
+    ['deploy', 1000],
+    ['kill', POP_INVISIBLE_MS + REVIVE_MS],
+    ['broker-restart', undefined],
+    ['deploy-after-restart', 1000],
+    ['add-running', 10_000],
+    ['add-down', 10_000],
+  ]);
+  return churnEvents(short)
+    .filter(({ name }) => goalsMs.has(name))
+    .map((event) => ({
+      ...event,
+      pauseGoalMs: () => goalsMs.get(event.name) ?? Infinity,
+      // Acks that a stopping broker no longer takes can come too late.
+      ...(event.name === 'broker-restart' && { mayRepeat: true, holdMs: { ours: 20_000, java: 35_000 } }),
+      ...(event.name === 'kill' && {
+        holdMs: { ours: POP_INVISIBLE_MS + REVIVE_MS, java: POP_INVISIBLE_MS + REVIVE_MS },
+      }),
+    }));
 }
 
 /** The events that a list of names asks for, each with the event that it follows. */

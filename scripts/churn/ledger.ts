@@ -24,7 +24,7 @@ export interface Figures {
   readonly repeated: number;
   /** Deliveries that jumped past their queue's next message. Going back to repeat some, in order, is not one. */
   readonly outOfOrder: number;
-  /** The longest that a queue delivered nothing new while a message waited in it. */
+  /** The longest that a queue delivered nothing new while a message waited in it. With POP: that any message waited. */
   readonly pauseMs: number;
 }
 
@@ -50,6 +50,12 @@ export class Ledger {
   readonly #previous = new Map<string, number>();
   #deliveries: Delivery[] = [];
   #repeated = 0;
+  readonly #byMessage: boolean;
+
+  /** @param byMessage set for POP, where a queue goes on while some of its messages are hidden */
+  constructor(byMessage = false) {
+    this.#byMessage = byMessage;
+  }
 
   record(delivery: Delivery): void {
     const { key, queue, offset, at } = delivery;
@@ -65,6 +71,7 @@ export class Ledger {
 
   /** Whether each of these messages has been delivered or left far behind. */
   hasPassed(sent: readonly Sent[]): boolean {
+    if (this.#byMessage) return sent.every((message) => this.hasDelivered(message));
     return sent.every(
       ({ key, queue, offset }) => this.#firstAt.has(key) || (this.#highest.get(queue) ?? 0) > offset + GIVE_UP_SPAN,
     );
@@ -102,7 +109,7 @@ export class Ledger {
     const movedAt = new Map<string, number>();
     let longest = 0;
     for (const { queue, at, end } of delivered.sort((a, b) => a.end - b.end)) {
-      const start = Math.max(at, movedAt.get(queue) ?? 0);
+      const start = this.#byMessage ? at : Math.max(at, movedAt.get(queue) ?? 0);
       const affected = outage && (outage.brokerName === undefined || queue.startsWith(`${outage.brokerName}/`));
       const excused = affected ? Math.max(0, Math.min(end, outage.to) - Math.max(start, outage.from)) : 0;
       longest = Math.max(longest, end - start - excused);

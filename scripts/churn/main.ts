@@ -2,9 +2,10 @@ import { execFileSync } from 'node:child_process';
 import { parseArgs } from 'node:util';
 import { runMain } from '../cluster/run-main';
 import { parseVersion, ROOT, VERSIONS } from '../java/toolchain';
-import { broken, type ChurnEvent, churnEvents, selectEvents } from './events';
+import { broken, type ChurnEvent, churnEvents, popEvents, selectEvents } from './events';
 import { prepareProgram } from './member';
 import { describeOutcome, type Outcome, seconds, writeTable } from './report';
+import { describeSlowJobs, missedBySlowJobs } from './slow-jobs';
 import { soak } from './soak';
 import { Stage } from './stage';
 
@@ -16,6 +17,8 @@ It fails if this client misses a goal. See docs/guarantees.md.
   --seed TEXT      decides who is restarted, and when (default 1)
   --version V      the brokers' release: ${VERSIONS.join(' or ')}
   --events A,B     these events only
+  --pop            groups that use POP, on 5.x: deploy, kill, broker-restart and added queues, and then
+                   slow jobs unless --events is given
   --alone          leave the Java groups out
   --short          alone, with fewer events and restarts and no limit on pauses, for CI
   --soak MINUTES   alone, drawing events for that long while watching heap, sockets and timers
@@ -56,7 +59,7 @@ runMain(async () => {
   const text = { type: 'string' } as const;
   const { values } = parseArgs({
     options: {
-      ...{ alone: flag, short: flag, write: flag, 'no-build': flag, help: flag },
+      ...{ alone: flag, pop: flag, short: flag, write: flag, 'no-build': flag, help: flag },
       ...{ seed: text, version: text, events: text, soak: text },
     },
   });
@@ -64,9 +67,11 @@ runMain(async () => {
     console.log(USAGE);
     return;
   }
-  const { seed = '1', short, write, events: only } = values;
+  const { seed = '1', short, write, pop, events: only } = values;
   const version = parseVersion(values.version ?? VERSIONS[0]);
-  const all = churnEvents(short);
+  if (pop && (version !== VERSIONS[0] || write || values.soak !== undefined))
+    throw new Error(`--pop needs RocketMQ ${VERSIONS[0]}, and goes with neither --write nor --soak.`);
+  const all = pop ? popEvents(short) : churnEvents(short);
   const events = only === undefined ? all.filter(({ slow }) => !(short && slow)) : selectEvents(all, only);
   const minutes = values.soak === undefined ? undefined : Number(values.soak);
   if (minutes !== undefined && !(minutes >= 1 && minutes < Infinity))
@@ -88,6 +93,7 @@ runMain(async () => {
     seed,
     clients: alone ? ['ours'] : ['ours', 'java'],
     soak: !!minutes,
+    pop,
     failover: events.some(({ needs }) => needs === 'failover'),
     lease: events.some(({ needs }) => needs === 'lease'),
   });
@@ -95,6 +101,11 @@ runMain(async () => {
   const { outcomes, problems } = minutes
     ? { outcomes: [], problems: await soak(stage, minutes, seed) }
     : await runEvents(stage, events, !short);
+  if (pop && only === undefined) {
+    const sides = await stage.slowJobs();
+    console.log(describeSlowJobs(sides));
+    problems.push(...sides.filter(({ client }) => client === 'ours').flatMap(missedBySlowJobs));
+  }
   if (write) await writeTable(outcomes, version, seed);
   if (problems.length > 0) throw new Error(`Goals missed:\n  ${problems.join('\n  ')}`);
   console.log('Every goal was met.');

@@ -6,7 +6,7 @@ import type { LineProcess } from '../process/line-process';
 import { bundleProgram, spawnNode } from '../process/node-program';
 import type { Delivery } from './ledger';
 
-export const MODES = ['concurrent', 'orderly', 'orderly-lease', 'lite-pull'] as const;
+export const MODES = ['concurrent', 'orderly', 'orderly-lease', 'lite-pull', 'pop'] as const;
 export type Mode = (typeof MODES)[number];
 export type Client = 'ours' | 'java';
 
@@ -14,6 +14,10 @@ export const isOrderly = (mode: Mode): boolean => mode === 'orderly' || mode ===
 
 /** The `orderlyLeaseMs` of the mode `orderly-lease`. */
 export const LEASE_MS = 4000;
+/** The invisible time of both clients' POP members. It is how long the messages of a killed member stay hidden. */
+export const POP_INVISIBLE_MS = 8000;
+/** How many jobs a member in the mode `pop-slow` runs at once. */
+export const SLOW_JOB_CONCURRENCY = 2;
 /** How long a member works on each message. */
 const WORK_MS = 2;
 const PATIENCE_MS = 90_000;
@@ -31,7 +35,8 @@ export interface Sample {
 
 export interface MemberOptions {
   readonly client: Client;
-  readonly mode: Mode;
+  readonly mode: Mode | 'pop-slow';
+  readonly workMs?: number;
   readonly namesrvAddr: string;
   /** It runs one consumer for each. */
   readonly groups: readonly string[];
@@ -77,8 +82,14 @@ export class Member {
   }
 
   static async #launch(options: MemberOptions): Promise<Member> {
-    const { client, mode, namesrvAddr, groups, topic, sampled } = options;
-    const args = [namesrvAddr, groups.join(), topic, mode, String(WORK_MS), String(LEASE_MS)];
+    const { client, mode, namesrvAddr, groups, topic, sampled, workMs = WORK_MS } = options;
+    const args = [
+      namesrvAddr,
+      groups.join(),
+      topic,
+      mode,
+      ...[workMs, LEASE_MS, POP_INVISIBLE_MS, SLOW_JOB_CONCURRENCY].map(String),
+    ];
     const process =
       client === 'java'
         ? await spawnJava('ChurnMember', args, { version: VERSIONS[0] })

@@ -6,6 +6,7 @@ import type { Figures, Outage, Sent } from './ledger';
 import { Load } from './load';
 import { type Client, type Mode, MODES } from './member';
 import { Service } from './service';
+import { runSlowJobs, type SlowJobs } from './slow-jobs';
 
 const QUEUES_PER_BROKER = 4;
 const TOPIC = 'churn';
@@ -25,6 +26,8 @@ export interface StageOptions {
   readonly failover: boolean;
   /** Adds our service in the mode `orderly-lease`, which Java does not have. */
   readonly lease: boolean;
+  /** Has services that pop, in place of all the others. */
+  readonly pop: boolean;
 }
 
 /** One service's figures for one event. */
@@ -47,21 +50,23 @@ export class Stage implements AsyncDisposable {
   readonly #plainBrokers: string[];
   #queuesOnFirstBroker = QUEUES_PER_BROKER;
 
-  private constructor(cluster: OwnCluster, { clients, seed, soak, lease }: StageOptions) {
+  private constructor(cluster: OwnCluster, { clients, seed, soak, lease, pop }: StageOptions) {
     this.#cluster = cluster;
     this.#load = new Load(cluster.namesrvAddr, TOPIC);
     this.#plainBrokers = cluster.brokerNames.filter((name) => cluster.serversOf(name).length === 1);
     this.services = clients.flatMap((client) =>
-      MODES.filter((mode) => mode !== 'orderly-lease' || (lease && client === 'ours')).map(
-        (mode) => new Service({ cluster, topic: TOPIC, client, mode, seed, soak }),
-      ),
+      MODES.filter(
+        (mode) => (mode === 'pop') === pop && (mode !== 'orderly-lease' || (lease && client === 'ours')),
+      ).map((mode) => new Service({ cluster, topic: TOPIC, client, mode, seed, soak })),
     );
   }
 
   static async open(options: StageOptions): Promise<Stage> {
     const { version } = options;
     const failover = options.failover ? usualFailover(version) : undefined;
-    const real = await startCluster({ version, brokers: 2, failover, replicated: [REPLICATED] });
+    // Java members pop only when the brokers tell them to.
+    const brokerConfig = options.pop ? { defaultMessageRequestMode: 'POP' } : undefined;
+    const real = await startCluster({ version, brokers: 2, failover, replicated: [REPLICATED], brokerConfig });
     return new Stage(await new OwnCluster().open({ version, namesrvAddr: real.namesrvAddr, real }), options);
   }
 
@@ -135,6 +140,16 @@ export class Stage implements AsyncDisposable {
     await this.addQueues();
     await sleep(1000);
     await this.byClient(async (service) => void this.#outages.set(service, { from, to: await service.start() }));
+  }
+
+  /** Stops the services and the load, and runs jobs that outlast the invisible time on a topic of their own. */
+  async slowJobs(): Promise<SlowJobs[]> {
+    const clients = new Set(this.services.map(({ client }) => client));
+    await this.#load[Symbol.asyncDispose]();
+    await this.dismiss(() => true);
+    const sides = [];
+    for (const client of clients) sides.push(await runSlowJobs(this.#cluster, client));
+    return sides;
   }
 
   /** Takes services off the stage for good. */

@@ -4,6 +4,8 @@ import ts from 'typescript';
 import { clientRules } from '../../packages/client/client-options';
 import { consumerRules } from '../../packages/consumer/consumer-options';
 import { litePullRules } from '../../packages/consumer/lite-pull/lite-pull-options';
+import { popRules } from '../../packages/consumer/pop/pop-options';
+import { simpleRules } from '../../packages/consumer/simple/simple-options';
 import { pushRules } from '../../packages/consumer/push/push-options';
 import { adminRules } from '../../packages/admin/mq-admin';
 import { producerRules } from '../../packages/producer/producer-options';
@@ -16,9 +18,11 @@ type Section = [title: string, file: string, type: string, rules: Record<string,
 
 const SECTIONS: Section[] = [
   ['Every client', 'client/client-options', 'ClientOptions', clientRules],
-  ['Both consumers', 'consumer/consumer-options', 'ConsumerOptions', consumerRules],
+  ['Every consumer', 'consumer/consumer-options', 'ConsumerOptions', consumerRules],
   ['DefaultMQPushConsumer', 'consumer/push/push-options', 'PushConsumerOptions', pushRules],
+  ['POP, on the push consumer', 'consumer/pop/pop-options', 'PopOptions', popRules],
   ['DefaultLitePullConsumer', 'consumer/lite-pull/lite-pull-options', 'LitePullConsumerOptions', litePullRules],
+  ['SimpleConsumer', 'consumer/simple/simple-options', 'SimpleConsumerOptions', simpleRules],
   ['DefaultMQProducer', 'producer/producer-options', 'ProducerOptions', producerRules],
   ['Trace, on the push consumer and the producer', 'trace/trace-options', 'TraceOptions', traceRules],
   ['MQAdmin', 'admin/mq-admin', 'AdminOptions', adminRules],

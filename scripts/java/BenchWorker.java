@@ -29,7 +29,7 @@ public class BenchWorker extends Clients {
     String mode, group, tags, sql, body, codec;
     List<String> topics;
     int count, batchSize, concurrency, waitMs, inFlight, idleMs, settleMs;
-    boolean tuned, failTenth;
+    boolean tuned, failTenth, pop;
 
     private transient BenchMeter meter;
 
@@ -48,7 +48,7 @@ public class BenchWorker extends Clients {
         timeoutMs = 20_000;
         meter = new BenchMeter(count);
         switch (mode) {
-            case "push", "orderly", "broadcast" -> drain();
+            case "push", "orderly", "broadcast", "simple" -> drain();
             case "poll", "iterate" -> poll();
             case "send" -> send();
             case "latency" -> { return latency(); }
@@ -65,6 +65,7 @@ public class BenchWorker extends Clients {
     private DefaultMQPushConsumer subscribe() throws Exception {
         DefaultMQPushConsumer consumer = pushConsumer(group, mode.equals("broadcast"));
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+        if (pop) followBrokers(consumer);
         if (tuned) {
             consumer.setPullBatchSize(1024);
             consumer.setPullThresholdForQueue(20_000);

@@ -12,7 +12,8 @@ import org.apache.rocketmq.common.message.MessageExt;
 
 /**
  * A member of several groups in `npm run churn`, on the official client at its defaults. Arguments: name server, the
- * groups with commas between, topic, mode and the milliseconds of work per message. The end of the input shuts it down
+ * groups with commas between, topic, mode, the milliseconds of work per message, the lease (unused), and for POP the
+ * invisible time and the threads of a slow worker. The end of the input shuts it down
  * gracefully.
  */
 public class ChurnMember {
@@ -31,12 +32,24 @@ public class ChurnMember {
         for (String group : args[1].split(",")) {
             consumers.add(args[3].equals("lite-pull")
                 ? poll(clients.litePullConsumer(group), args[2])
-                : listen(clients.pushConsumer(group, false), args[2], args[3].equals("orderly")));
+                : listen(push(clients, group, args), args[2], args[3].equals("orderly")));
         }
         System.out.println("ready");
         System.in.transferTo(OutputStream.nullOutputStream());
         for (AutoCloseable consumer : consumers) consumer.close();
         System.exit(0);
+    }
+
+    private static DefaultMQPushConsumer push(Clients clients, String group, String[] args) throws Exception {
+        DefaultMQPushConsumer push = clients.pushConsumer(group, false);
+        if (!args[3].startsWith("pop")) return push;
+        Clients.followBrokers(push);
+        DefaultMQPushConsumer.class.getMethod("setPopInvisibleTime", long.class).invoke(push, Long.parseLong(args[6]));
+        if (args[3].equals("pop-slow")) {
+            push.setConsumeThreadMin(Integer.parseInt(args[7]));
+            push.setConsumeThreadMax(Integer.parseInt(args[7]));
+        }
+        return push;
     }
 
     private static AutoCloseable listen(DefaultMQPushConsumer push, String topic, boolean orderly) throws Exception {

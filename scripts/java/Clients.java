@@ -48,6 +48,11 @@ class Clients {
         instance.rebalanceImmediately();
     }
 
+    /** Lets the brokers assign queues and the mode, which is the only way to POP. The setter is in 5.x only. */
+    static void followBrokers(DefaultMQPushConsumer consumer) throws ReflectiveOperationException {
+        DefaultMQPushConsumer.class.getMethod("setClientRebalance", boolean.class).invoke(consumer, false);
+    }
+
     RPCHook hook() {
         return credentials == null ? null : new AclClientRPCHook(credentials);
     }

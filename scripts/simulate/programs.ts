@@ -96,7 +96,8 @@ function container(context: ProgramContext): UserProgram {
       watchQueue(feed.key, feed.stopping);
       host.dispatcher.wake(feed);
     };
-    return source.open({ ...host, dispatcher: { wake, abort: (feed) => host.dispatcher.abort(feed) } });
+    const freeCalls = (): number => host.dispatcher.freeCalls();
+    return source.open({ ...host, dispatcher: { wake, freeCalls, abort: (feed) => host.dispatcher.abort(feed) } });
   };
   const running = new library.SimpleMessageListenerContainer({
     source: { ...source, open },

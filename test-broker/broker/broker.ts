@@ -14,6 +14,7 @@ import { LockTable } from './lock-table';
 import { type Group, MemberTable } from './member-table';
 import { MessageStore } from './message-store';
 import { OffsetTable } from './offset-table';
+import { PopTable } from './pop-table';
 
 export const CLUSTER_NAME = 'DefaultCluster';
 const READ_WRITE = Permission.READ | Permission.WRITE;
@@ -38,6 +39,8 @@ export interface BrokerContext {
   readonly clock: Clock;
   readonly interceptors: Interceptors;
   readonly handle: RequestHandler;
+  /** The masters that the name servers list. */
+  readonly listedMasters: () => Broker[];
 }
 
 /** The state of one master or slave. The request handlers beside this file act on it. */
@@ -53,6 +56,8 @@ export class Broker {
   readonly groupConfigs: Map<string, GroupConfig>;
   readonly offsets: OffsetTable;
   readonly locks: LockTable;
+  readonly pops: PopTable;
+  readonly listedMasters: BrokerContext['listedMasters'];
   readonly members = new MemberTable((group) => this.#announce(group));
   /** Cancels each pull that is being held. */
   readonly heldPulls = new Set<() => void>();
@@ -65,7 +70,7 @@ export class Broker {
   constructor(
     brokerName: string,
     name: string,
-    { settings, clock, interceptors, handle }: BrokerContext,
+    { settings, clock, interceptors, handle, listedMasters }: BrokerContext,
     master?: Broker,
   ) {
     this.brokerName = brokerName;
@@ -76,6 +81,8 @@ export class Broker {
     this.groupConfigs = master?.groupConfigs ?? new Map<string, GroupConfig>();
     this.offsets = new OffsetTable(clock);
     this.locks = new LockTable(settings.lockTtlMs);
+    this.pops = master?.pops ?? new PopTable(this);
+    this.listedMasters = listedMasters;
     this.server = new FrameServer({
       name,
       version: PROTOCOL_VERSIONS[settings.version],

@@ -1,10 +1,13 @@
 import { RequestCode } from '../../packages/protocol/codes';
 import { OperatorRequests } from '../requests';
 import { consumeStats, createGroup, createTopic, deleteTopic, memberOffsets, resetOffset, runningInfo } from './admin';
+import { queryAssignment, setMode } from './assignment';
 import type { RequestHandler } from './broker';
 import { allGroupSettings, groupSettings } from './group-settings';
 import { checkSubscription, heartbeat, listConnections, listMembers, lock, unlock, unregister } from './membership';
 import { commitOffset, maxOffset, minOffset, queryOffset, searchOffset } from './offsets';
+import { notification, pop, since5 } from './pop';
+import { ack, batchAck, changeInvisibleTime } from './pop-acks';
 import { pull } from './pull';
 import { notModelled } from './replies';
 import { send, sendBack } from './send';
@@ -16,6 +19,13 @@ const handlers: Readonly<Record<number, RequestHandler>> = {
   [RequestCode.CONSUMER_SEND_MSG_BACK]: sendBack,
   [RequestCode.PULL_MESSAGE]: pull,
   [RequestCode.LITE_PULL_MESSAGE]: pull,
+  [RequestCode.POP_MESSAGE]: since5(pop),
+  [RequestCode.NOTIFICATION]: since5(notification),
+  [RequestCode.ACK_MESSAGE]: since5(ack),
+  [RequestCode.BATCH_ACK_MESSAGE]: since5(batchAck),
+  [RequestCode.CHANGE_MESSAGE_INVISIBLETIME]: since5(changeInvisibleTime),
+  [RequestCode.QUERY_ASSIGNMENT]: since5(queryAssignment),
+  [RequestCode.SET_MESSAGE_REQUEST_MODE]: since5(setMode),
   [RequestCode.QUERY_CONSUMER_OFFSET]: queryOffset,
   [RequestCode.UPDATE_CONSUMER_OFFSET]: commitOffset,
   [RequestCode.SEARCH_OFFSET_BY_TIMESTAMP]: searchOffset,

@@ -46,7 +46,6 @@ export const heartbeat: RequestHandler = (broker, { body, version }, peer) => {
   const beat = parseBody(body) as Partial<HeartbeatBody> & { withoutSub?: boolean };
   if (beat.withoutSub) throw notModelled('heartbeats without subscriptions');
   for (const data of beat.consumerDataSet ?? []) {
-    if ((data.consumeType as string) === 'CONSUME_POP') throw notModelled('POP consumption');
     const config = broker.findGroup(text(data.groupName, 'groupName'));
     if (config) broker.ensureTopic(retryTopicOf(data.groupName), config.retryQueueNums);
     else if (broker.isV5) continue;

@@ -6,7 +6,8 @@ import type { Payload } from '../../packages/remoting/command';
 import { quote } from '../../packages/support/errors';
 import { type Answer, Refusal, replyTo } from '../wire/peer';
 import type { Broker, RequestHandler } from './broker';
-import { filterOf, type Selection } from './filter';
+import { type Filter, filterOf, type Selection } from './filter';
+import type { ConsumeQueue } from './message-store';
 import { notModelled } from './replies';
 
 const MAX_REPLY_BYTES = 256 * 1024;
@@ -89,7 +90,7 @@ function admit(broker: Broker, fields: Pull): Selection {
   if (!(perm & Permission.READ)) throw forbidden(broker, 'TOPIC', `${quote(topic)} is not readable.`);
   if (queueId < 0 || queueId >= readQueueNums) throw broker.invalid(`${quote(topic)} has no queue ${queueId}.`);
   if (fields.sysFlag & PullFlag.CLASS_FILTER) throw notModelled('class filters');
-  const selection = fields.sysFlag & PullFlag.SUBSCRIPTION ? inline(fields) : registered(broker, fields);
+  const selection = fields.sysFlag & PullFlag.SUBSCRIPTION ? inlineSelection(fields) : registered(broker, fields);
   if (selection.expressionType !== 'TAG') requireSql(broker);
   return selection;
 }
@@ -104,7 +105,8 @@ export function requireSql(broker: Broker): void {
   throw new Refusal(ResponseCode.SYSTEM_ERROR, 'The broker does not support consumer to filter message by SQL92');
 }
 
-function inline({ subscription = '', expressionType = 'TAG' }: Pull): Selection {
+export function inlineSelection(fields: Pick<Pull, 'subscription' | 'expressionType'>): Selection {
+  const { subscription = '', expressionType = 'TAG' } = fields;
   if (expressionType !== 'TAG') return { expressionType, subString: subscription, codeSet: [] };
   if (/^(\|\|)+$/.test(subscription)) throw new Refusal(ResponseCode.SUBSCRIPTION_PARSE_FAILED, 'No tag is named.');
   const subString = subscription || '*';
@@ -127,7 +129,6 @@ function registered(broker: Broker, { consumerGroup, topic, subVersion }: Pull):
 
 function read(broker: Broker, fields: Pull, selection: Selection): Outcome {
   const { consumerGroup, topic, queueId, queueOffset, maxMsgNums } = fields;
-  const { log } = broker.store;
   const queue = broker.store.queue(topic, queueId);
   const { minOffset, maxOffset } = queue;
   const moved = (remark: string, next: number): Outcome => ({ code: ResponseCode.PULL_OFFSET_MOVED, remark, next });
@@ -140,21 +141,35 @@ function read(broker: Broker, fields: Pull, selection: Selection): Outcome {
   if (queueOffset === maxOffset) return nothing('OFFSET_OVERFLOW_ONE');
   if (queueOffset > maxOffset) return moved('OFFSET_OVERFLOW_BADLY', maxOffset);
 
-  const matches = filterOf(selection, broker);
-  const maxCount = Math.min(maxMsgNums, broker.settings.maxMessagesPerPull);
-  const scanEnd = Math.min(maxOffset, queueOffset + Math.max(MIN_SCAN, maxMsgNums));
+  const { records, next } = scan(broker, queue, queueOffset, maxMsgNums, filterOf(selection, broker));
+  if (records.length === 0) return { code: ResponseCode.PULL_RETRY_IMMEDIATELY, remark: 'NO_MATCHED_MESSAGE', next };
+  return { code: ResponseCode.SUCCESS, remark: 'FOUND', next, body: Buffer.concat(records) };
+}
+
+/** The matching records that one pull or pop gets from a queue, with their offsets, and where the next begins. */
+export function scan(
+  broker: Broker,
+  queue: ConsumeQueue,
+  from: number,
+  wanted: number,
+  matches: Filter,
+): { records: Buffer[]; offsets: number[]; next: number } {
+  const { log } = broker.store;
+  const maxCount = Math.min(wanted, broker.settings.maxMessagesPerPull);
+  const scanEnd = Math.min(queue.maxOffset, from + Math.max(MIN_SCAN, wanted));
   const records: Buffer[] = [];
-  let [next, bytes] = [queueOffset, 0];
+  const offsets: number[] = [];
+  let [next, bytes] = [from, 0];
   while (next < scanEnd) {
     const position = queue.positionAt(next);
     const record = log.bytes(position);
     if (records.length > 0 && (records.length >= maxCount || bytes + record.length > MAX_REPLY_BYTES)) break;
     if (matches(queue, next)) {
       records.push(record);
+      offsets.push(next);
       bytes += record.length;
     }
     while (queue.positionAt(next) === position) next++;
   }
-  if (records.length === 0) return { code: ResponseCode.PULL_RETRY_IMMEDIATELY, remark: 'NO_MATCHED_MESSAGE', next };
-  return { code: ResponseCode.SUCCESS, remark: 'FOUND', next, body: Buffer.concat(records, bytes) };
+  return { records, offsets, next };
 }

@@ -6,7 +6,7 @@ import type { NewRecord } from './commit-log';
 import { offsetsTakenBy } from './message-store';
 
 const MAX_BODY_BYTES = 4 * 1024 * 1024;
-const MAX_TIMER_DELAY_MS = 3 * 24 * 3_600_000;
+export const MAX_TIMER_DELAY_MS = 3 * 24 * 3_600_000;
 /** Where a delayed message waits on a real broker. A send's reply gives its place there. */
 export const LEVEL_TOPIC = 'SCHEDULE_TOPIC_XXXX';
 const TIMER_TOPIC = 'rmq_sys_wheel_timer';

@@ -91,7 +91,7 @@ export class Side {
   }
 }
 
-function records(bytes) {
+export function records(bytes) {
   return decodeRecords(bytes).map((record) => {
     const { topic, queueId, queueOffset, flag, sysFlag, reconsumeTimes, body } = record;
     const properties = decodeProperties(record.properties);

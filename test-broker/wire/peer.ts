@@ -1,11 +1,12 @@
 import type { Socket } from 'node:net';
-import { ResponseCode, VERSION_5 } from '../../packages/protocol/codes';
+import { RequestCode, ResponseCode, VERSION_5 } from '../../packages/protocol/codes';
 import {
   type Command,
   encodeFrame,
   type ExtFields,
   Flag,
   HeaderEncoding,
+  MAX_POP_REPLY_BYTES,
   type Payload,
 } from '../../packages/remoting/command';
 import { messageOf } from '../../packages/support/errors';
@@ -110,7 +111,8 @@ export class Peer {
       // As on real servers: 5.x always answers in JSON, and 4.9 in the request's encoding.
       const encoding = this.#version < VERSION_5 ? request.encoding : HeaderEncoding.JSON;
       const version = reply.version ?? this.#version;
-      this.#write(encodeFrame(reply, { encoding, version, opaque: request.opaque, flag: Flag.RESPONSE }));
+      const maxBytes = request.code === RequestCode.POP_MESSAGE ? MAX_POP_REPLY_BYTES : undefined;
+      this.#write(encodeFrame(reply, { encoding, version, opaque: request.opaque, flag: Flag.RESPONSE }, maxBytes));
     };
     try {
       respond(await this.#handler(request, this));

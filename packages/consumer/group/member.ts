@@ -1,12 +1,13 @@
 import type { Heartbeats } from '../../client/heartbeats';
 import type { MQClientInstance } from '../../client/mq-client-instance';
+import type { ConsumerData } from '../../protocol/bodies';
 import type { ConsumerConfig } from '../consumer-options';
 import type { Health } from '../health';
 import type { Subscriptions } from '../subscriptions';
 
 /** How a kind of consumer differs from the others. */
 export interface ConsumerTraits {
-  readonly consumeType: 'CONSUME_PASSIVELY' | 'CONSUME_ACTIVELY';
+  readonly consumeType: ConsumerData['consumeType'];
   readonly orderly: boolean;
   readonly orderlyLeaseMs?: number | undefined;
   /** Whether finished messages are committed in the background, or only when the user says so. */

@@ -12,10 +12,11 @@ import { StartOffsets } from '../offsets/start-offsets';
 import { BrokerPeers } from './broker-peers';
 import { ConflictWatch } from './conflict-watch';
 import { Membership, ringOf } from './membership';
+import type { PopService } from '../pop/pop-service';
 import type { OwnedQueue, OwnedQueueOptions } from '../pull/owned-queue';
 import { RouteWatch } from './route-watch';
 import { SelectorCheck } from './selector-check';
-import { type Share, shareOf } from './share';
+import { type Share, shareOf, shareOfAssigned } from './share';
 import { REPLICATED_ROUTE_INTERVAL_MS, ROUTE_INTERVAL_MS } from './timings';
 
 const AWAITED_ROUTE_INTERVAL_MS = 500;
@@ -27,6 +28,7 @@ const LAST_ROUTE_MS = 500;
 export class RebalanceImpl {
   /** By queue key. A queue that is being released stays until that is done. */
   readonly owned = new Map<string, OwnedQueue>();
+  readonly pop: PopService | undefined;
   readonly #member: Member;
   readonly #store: ConsumerStore;
   readonly #own: (options: OwnedQueueOptions) => OwnedQueue;
@@ -50,7 +52,8 @@ export class RebalanceImpl {
   #refreshing = 0;
 
   /** @param own begins an ownership */
-  constructor(member: Member, store: ConsumerStore, own: (options: OwnedQueueOptions) => OwnedQueue) {
+  constructor(member: Member, store: ConsumerStore, own: (options: OwnedQueueOptions) => OwnedQueue, pop?: PopService) {
+    this.pop = pop;
     this.#member = member;
     this.#store = store;
     this.#own = own;
@@ -83,6 +86,7 @@ export class RebalanceImpl {
     const noneJoined = brokers.every((name) => heartbeats.sessions(name).length === 0);
     const fatal = failures.find((error) => !error.retriable) ?? (noneJoined ? failures[0] : undefined);
     if (fatal) throw fatal;
+    for (const topic of this.pop ? subscriptions.userTopics : []) await this.pop?.check(topic, this.#routes.get(topic));
     // The first heartbeat has just created the retry topic.
     await this.#routes.refresh(this.#routes.awaited(new Set()));
     await this.#round.run();
@@ -108,6 +112,7 @@ export class RebalanceImpl {
     for (const owned of this.owned.values()) {
       if (owned.selector !== this.#member.subscriptions.selectorOf(owned.queue.topic)) void owned.release();
     }
+    this.pop?.subscriptionsChanged();
     this.#conflicts.startOver();
     await this.#member.heartbeats.send();
     if (this.started) await this.#update();
@@ -130,6 +135,7 @@ export class RebalanceImpl {
       this.#queuesTickedAt = at;
       for (const owned of this.owned.values()) owned.tick(at, commitIntervalMs);
     }
+    this.pop?.tick(at);
     if (!this.started) return;
 
     // Routes are followed during a shutdown too, since the last commit has to reach the present master.
@@ -151,7 +157,8 @@ export class RebalanceImpl {
     const { subscriptions } = this.#member;
     // A master that has been demoted still takes commits, and they are then lost.
     if (this.#hasSlaves() && this.started) this.#lastRoute = within(LAST_ROUTE_MS, this.#refresh(subscriptions.topics));
-    await Promise.all([this.#lastRoute, ...[...this.owned.values()].map((owned) => owned.release())]);
+    const popsEnded = this.pop?.stop();
+    await Promise.all([this.#lastRoute, popsEnded, ...[...this.owned.values()].map((owned) => owned.release())]);
     await Promise.all([...this.#peers.values()].map((peers) => peers.leave()));
   }
 
@@ -219,6 +226,7 @@ export class RebalanceImpl {
 
     const { joined, left } = this.#membership.endRound();
     if (left) this.#conflicts.startOver();
+    if (left) this.pop?.memberLeft();
     if (joined) this.#conflicts.lookSoon();
     const { known, ring } = this.#membership;
     const watched = [...this.#shares.values()].flatMap((share) => share.watched);
@@ -237,7 +245,7 @@ export class RebalanceImpl {
       const share = selector ? await this.#shareOf(topic, route) : only([]);
       health.clear(`rebalance ${topic}`);
       if (share && !closing.aborted && selector === subscriptions.selectorOf(topic))
-        this.#apply(topic, share, route?.brokerNames ?? [], selector);
+        this.#apply(topic, share, route, selector);
     } catch (error) {
       if (closing.aborted) return;
       const subject = this.#routes.get(topic)?.brokerNames[0] ?? topic;
@@ -261,10 +269,13 @@ export class RebalanceImpl {
     const { consumerGroup, allocateMessageQueueStrategy: strategy } = config;
     const { namespace, clientId } = instance;
     const request = { strategy, namespace, consumerGroup, clientId, queues: route.readQueues, clientIds };
-    return shareOf(request, ringOf(clientId, clientIds), (name) => this.#peersOn(name).absent);
+    const allocated = (): Share => shareOf(request, ringOf(clientId, clientIds), (name) => this.#peersOn(name).absent);
+    const assignments = this.pop ? await this.pop.assignments(topic, route) : 'own';
+    return assignments === 'own' ? allocated() : assignments && shareOfAssigned(assignments, request, allocated);
   }
 
-  #apply(topic: string, share: Share, routed: readonly string[], selector: MessageSelector | undefined): void {
+  #apply(topic: string, share: Share, route: TopicRoute | undefined, selector: MessageSelector | undefined): void {
+    const routed = route?.brokerNames ?? [];
     const wanted = new Map(share.own.map((queue) => [queueKey(queue), queue]));
     for (const owned of this.owned.values()) {
       if (owned.queue.topic !== topic || owned.releasing) continue;
@@ -275,8 +286,11 @@ export class RebalanceImpl {
       else if (!wanted.has(owned.key)) void owned.release();
     }
     for (const [key, queue] of wanted) if (selector && !this.owned.has(key)) this.#take(key, queue, selector);
-    this.#announce(topic, [...wanted.values()]);
-    this.#shares.set(topic, { own: [...wanted.values()], watched: share.watched });
+    const isNewGroup = route !== undefined && this.#startOffsets.takeIsNew(topic);
+    const popped = this.pop?.assign(topic, { queues: share.popped ?? [], route, selector, isNewGroup }) ?? [];
+    const own = [...wanted.values(), ...popped];
+    this.#announce(topic, own);
+    this.#shares.set(topic, { own, watched: share.watched });
     if (!selector) this.#shares.delete(topic);
   }
 

@@ -1,4 +1,5 @@
-import type { MessageQueue } from '../../protocol/message-queue';
+import { compareQueues, type MessageQueue, queueKey } from '../../protocol/message-queue';
+import type { Assignment } from '../../protocol/pop-requests';
 import { allocate, type AllocationRequest } from './allocate';
 
 /** How many of the following members have their queues watched. More than one, since a member may have no queue. */
@@ -10,6 +11,26 @@ export interface Share {
   readonly own: readonly MessageQueue[];
   /** The peers' queues whose offsets it watches. */
   readonly watched: readonly MessageQueue[];
+  /** The queues to pop, which no member owns. */
+  readonly popped?: readonly MessageQueue[];
+}
+
+/**
+ * What a member does with the queues that were assigned to it.
+ * @param allocated the share that the members would agree on by themselves
+ */
+export function shareOfAssigned(
+  assignments: readonly Assignment[],
+  request: AllocationRequest,
+  allocated: () => Share,
+): Share {
+  const queuesIn = (wanted: Assignment['mode']): MessageQueue[] =>
+    assignments.flatMap(({ messageQueue, mode }) => (mode === wanted ? messageQueue : [])).sort(compareQueues);
+  const [own, popped] = [queuesIn('PULL'), queuesIn('POP')];
+  // While the broker agrees with the members, they can take over the queues of one that is absent, as they always do.
+  const agrees =
+    own.length > 0 && own.map(queueKey).join() === [...allocate(request)].sort(compareQueues).map(queueKey).join();
+  return agrees ? allocated() : { own, watched: [], popped };
 }
 
 /**

@@ -24,6 +24,7 @@ export class StartOffsets {
   readonly #member: Member;
   readonly #store: ConsumerStore;
   readonly #settled = new Set<string>();
+  readonly #new = new Set<string>();
   /** Topics whose note is stored, or is being tried again in the background. */
   readonly #noted = new Set<string>();
   /** Brokers that run 4.x. */
@@ -50,6 +51,11 @@ export class StartOffsets {
     });
     this.#noted.add(topic);
     if (!wasKnown) void this.#keepNoting(topic);
+  }
+
+  /** Whether the group cannot have read a topic before this member. Only the first call says so. */
+  takeIsNew(topic: string): boolean {
+    return this.#new.delete(topic);
   }
 
   /** Resolves to true if the topic was known already. */
@@ -102,6 +108,7 @@ export class StartOffsets {
     }
     if (!isMember && this.#store.onBroker) await this.#createGroup(candidates);
     await this.#store.write(candidates);
+    this.#new.add(topic);
   }
 
   /** A 5.x broker refuses offsets until a member's heartbeat, or else a pull, has created the group. */

@@ -1,5 +1,5 @@
 import { setMaxListeners } from 'node:events';
-import type { Feed, Outcome } from '../../dispatch/feed';
+import type { Outcome } from '../../dispatch/feed';
 import { MessageFlag } from '../../protocol/codes';
 import { loadCodec } from '../../compression/compression';
 import { MessageExt } from '../../protocol/message-ext';
@@ -8,6 +8,7 @@ import { isRetryTopic } from '../../protocol/names';
 import type { RecordReader } from '../../protocol/record';
 import type { RecordSource } from '../../protocol/record-set';
 import { now } from '../../support/time';
+import type { HeldQueue } from '../held-queue';
 import { type Landmark, landmarkOf } from '../offsets/landmark';
 import { OffsetTracker } from '../offsets/offset-tracker';
 import { Tally } from '../topic-stats';
@@ -41,7 +42,7 @@ export interface ProcessQueueHost {
  *
  * Replies stay as bytes until `take`, so that waiting messages cost the garbage collector nothing.
  */
-export class ProcessQueue implements Feed<MessageExt> {
+export class ProcessQueue implements HeldQueue {
   readonly queue: MessageQueue;
   readonly key: string;
   readonly orderly: boolean;

@@ -1,6 +1,7 @@
 import type { MessageExt } from '../../protocol/message-ext';
 import { nextTurn, within } from '../../support/time';
 import { HAND_BACK_MS } from '../group/timings';
+import type { HeldQueue } from '../held-queue';
 import type { ProcessQueue } from '../pull/process-queue';
 import { delayLevelFor, UNCOUNTED } from '../send-back';
 import { ConsumeMessageService } from './consume-message-service';
@@ -22,10 +23,11 @@ export class ConsumeMessageConcurrentlyService extends ConsumeMessageService {
     await within(HAND_BACK_MS, Promise.all(attempts));
   }
 
-  protected async retry(queue: ProcessQueue, message: MessageExt, delayMs: number | undefined): Promise<void> {
+  protected async retry(queue: HeldQueue, message: MessageExt, delayMs: number | undefined): Promise<void> {
     const { config, sendBack } = this.options;
     // The retry topic is the whole group's, and in broadcast only this member has failed.
     if (config.messageModel === 'BROADCASTING') return this.retryLocally(queue, message, delayMs);
+    if (queue.retryOnBroker && (await queue.retryOnBroker(message, delayMs))) return;
     const level = delayMs === undefined ? 0 : delayLevelFor(delayMs);
     const isStored = await sendBack.attempt(queue, message, level, () => queue.complete(message));
     if (!isStored) await this.retryLocally(queue, message, AFTER_REFUSAL_MS);

@@ -1,15 +1,15 @@
 import type { Outcome } from '../../dispatch/feed';
 import type { MessageExt } from '../../protocol/message-ext';
-import type { ProcessQueue } from '../pull/process-queue';
+import type { HeldQueue } from '../held-queue';
 import { ConsumeMessageService } from './consume-message-service';
 
 /** A failed message holds up its queue until it succeeds or is dead-lettered. */
 export class ConsumeMessageOrderlyService extends ConsumeMessageService {
-  protected retry(queue: ProcessQueue, message: MessageExt, delayMs: number | undefined): Promise<void> {
+  protected retry(queue: HeldQueue, message: MessageExt, delayMs: number | undefined): Promise<void> {
     return this.retryLocally(queue, message, delayMs);
   }
 
-  protected override settleLater(queue: ProcessQueue, message: MessageExt, outcome: Outcome): Promise<void> {
+  protected override settleLater(queue: HeldQueue, message: MessageExt, outcome: Outcome): Promise<void> {
     return queue.gate.hold(() => super.settleLater(queue, message, outcome));
   }
 }

@@ -1,21 +1,21 @@
 import type { Dispatcher, Outcome } from '../../dispatch/feed';
-import { decideRetry } from '../../dispatch/retry-decision';
+import { decideRetry, type RetryLimit } from '../../dispatch/retry-decision';
 import { MessageExt } from '../../protocol/message-ext';
 import { sleep } from '../../support/time';
 import type { Health } from '../health';
-import type { ProcessQueue } from '../pull/process-queue';
+import type { HeldQueue } from '../held-queue';
 import type { QueueReader } from '../pull/queue-reader';
 import type { SendBack } from '../send-back';
 import type { PushConfig } from './push-options';
 
 export interface ConsumeServiceOptions {
-  readonly config: PushConfig;
+  readonly config: RetryLimit & Pick<PushConfig, 'messageModel' | 'suspendCurrentQueueTimeMs'>;
   readonly health: Health;
   readonly sendBack: SendBack;
   readonly dispatcher: Dispatcher<MessageExt>;
 }
 
-/** Carries out the outcomes of pulled messages. Subclasses say where a retry goes, and whether its queue waits. */
+/** Carries out the outcomes of pulled and popped messages. Subclasses say where a retry goes, and whether its queue waits. */
 export abstract class ConsumeMessageService implements QueueReader {
   readonly dispatcher: Dispatcher<MessageExt>;
   protected readonly options: ConsumeServiceOptions;
@@ -26,13 +26,13 @@ export abstract class ConsumeMessageService implements QueueReader {
   }
 
   /** Has a message that has attempts left delivered again. */
-  protected abstract retry(queue: ProcessQueue, message: MessageExt, delayMs: number | undefined): Promise<void>;
+  protected abstract retry(queue: HeldQueue, message: MessageExt, delayMs: number | undefined): Promise<void>;
 
-  drain(queue: ProcessQueue): Promise<void> {
+  drain(queue: HeldQueue): Promise<void> {
     return queue.gate.idle();
   }
 
-  settle(queue: ProcessQueue, message: MessageExt, asked: Outcome): void {
+  settle(queue: HeldQueue, message: MessageExt, asked: Outcome): void {
     const { config, health } = this.options;
     const outcome = asked.kind === 'ack' ? asked : decideRetry(asked, message.reconsumeTimes, config);
     health.count(outcome, queue.tally);
@@ -41,7 +41,7 @@ export abstract class ConsumeMessageService implements QueueReader {
     else void queue.countInSpan(this.settleLater(queue, message, outcome));
   }
 
-  protected async settleLater(queue: ProcessQueue, message: MessageExt, outcome: Outcome): Promise<void> {
+  protected async settleLater(queue: HeldQueue, message: MessageExt, outcome: Outcome): Promise<void> {
     const { config, sendBack } = this.options;
     if (outcome.kind === 'retry') return this.retry(queue, message, outcome.delayMs);
     if (outcome.kind === 'deadLetter')
@@ -53,7 +53,7 @@ export abstract class ConsumeMessageService implements QueueReader {
   }
 
   /** Delivers a message again from the buffer. Until then the offset stays at it. */
-  protected async retryLocally(queue: ProcessQueue, message: MessageExt, delayMs: number | undefined): Promise<void> {
+  protected async retryLocally(queue: HeldQueue, message: MessageExt, delayMs: number | undefined): Promise<void> {
     await sleep(delayMs ?? this.options.config.suspendCurrentQueueTimeMs, queue.stopping);
     MessageExt.countLocalRetry(message);
     queue.putBack(message);

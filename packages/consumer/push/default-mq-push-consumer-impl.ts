@@ -1,5 +1,5 @@
 import { callAround } from '../../dispatch/around';
-import { type Dispatcher, RETRY } from '../../dispatch/feed';
+import { RETRY, type WorkerDispatcher } from '../../dispatch/feed';
 import { decideRetry } from '../../dispatch/retry-decision';
 import { TraceDispatcher } from '../../trace/trace-dispatcher';
 import { DELAY_LEVELS_MS } from '../../protocol/codes';
@@ -10,6 +10,7 @@ import { IllegalStateError } from '../../support/errors';
 import { callback, integer, readOptions, refuse } from '../../support/options';
 import { ConsumerImpl } from '../consumer-impl';
 import type { ConsumerTraits, Member } from '../group/member';
+import { checkPoppable, mayPop } from '../pop/pop-options';
 import type { Face } from '../running-consumer';
 import { DEAD_LETTER, type SendBack } from '../send-back';
 import { consumeDirectly } from './consume-directly';
@@ -45,6 +46,7 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
   subscribeWith(topic: string, selector: SelectorInput | undefined, listener: MessageListener | undefined): void {
     if (listener !== undefined) listenerRule(listener, 'The listener');
     const [current, added] = [this.subscriptions.selectorOf(topicRule(topic, 'The topic')), toSelector(selector)];
+    if (this.running?.pop) checkPoppable(topic);
     if (current && this.state === 'CREATE_JUST') {
       this.subscribe(topic, this.#listeners.add(topic, current, added, listener));
       return;
@@ -83,9 +85,10 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
   protected prepare(config: PushConfig): ConsumerTraits {
     for (const topic of this.subscriptions.userTopics)
       this.#listeners.requireListeners(topic, toSelector(this.subscriptions.selectorOf(topic)));
+    if (mayPop(config)) for (const topic of this.subscriptions.userTopics) checkPoppable(topic);
     if (config.messageModel === 'CLUSTERING') this.subscriptions.addRetryTopic(retryTopicOf(config.consumerGroup));
     return {
-      consumeType: 'CONSUME_PASSIVELY',
+      consumeType: config.consumeMode === 'POP' ? 'CONSUME_POP' : 'CONSUME_PASSIVELY',
       orderly: config.consumeOrderly,
       orderlyLeaseMs: config.orderlyLeaseMs,
       autoCommit: true,
@@ -101,8 +104,18 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
     const { consumerGroup: group, traceTopic, logger } = config;
     if (config.enableTrace) this.trace = new TraceDispatcher({ instance, group, traceTopic, logger });
     const Service = config.consumeOrderly ? ConsumeMessageOrderlyService : ConsumeMessageConcurrentlyService;
+    const dispatcher = this.createDispatcher(member);
+    const reader = new Service({ config, health, sendBack, dispatcher });
+    const demand = {
+      autoRenew: true,
+      callSize: config.consumeMessageBatchMaxSize,
+      invisibleMs: () => config.invisibleTimeMs,
+      freeCalls: () => dispatcher.freeCalls(),
+      finishesBuffer: () => dispatcher.closed !== true,
+    };
     return {
-      reader: new Service({ config, health, sendBack, dispatcher: this.createDispatcher(member) }),
+      reader,
+      pop: mayPop(config) ? { followsBrokers: !config.clientRebalance, demand, limit: config, reader } : undefined,
       consumeDirectly: (record, brokerName) =>
         consumeDirectly({ listener: this.#route, config, namespace: instance.namespace }, record, brokerName),
       tick: (at) => this.#dispatcher?.tick(at),
@@ -111,7 +124,7 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
   }
 
   /** What takes the messages out of the queues. A container has its own. */
-  protected createDispatcher({ health }: Member): Dispatcher<MessageExt> {
+  protected createDispatcher({ health }: Member): WorkerDispatcher<MessageExt> {
     const { config, trace, pauses } = this;
     const hooked = withHooks(this.#route, this.#hooks, config.consumerGroup, health);
     const listener: MessageListener = trace

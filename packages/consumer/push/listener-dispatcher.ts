@@ -1,4 +1,4 @@
-import { ACK, type Dispatcher, type Feed, RELEASE, RETRY } from '../../dispatch/feed';
+import { ACK, type Feed, RELEASE, RETRY, type WorkerDispatcher } from '../../dispatch/feed';
 import { type Caller, type Worker, WorkerPool } from '../../dispatch/worker-pool';
 import type { MessageExt } from '../../protocol/message-ext';
 import { describeThrown, RocketMQError } from '../../support/errors';
@@ -20,7 +20,7 @@ export interface ListenerDispatcherOptions {
 }
 
 /** Calls the push consumer's listener on the worker pool, and ends the calls that run for too long. */
-export class ListenerDispatcher implements Dispatcher<MessageExt>, Caller<MessageExt, ListenerCall> {
+export class ListenerDispatcher implements WorkerDispatcher<MessageExt>, Caller<MessageExt, ListenerCall> {
   readonly pool: WorkerPool<MessageExt, ListenerCall>;
   readonly holdsFeed = true;
   readonly #options: ListenerDispatcherOptions;
@@ -37,6 +37,10 @@ export class ListenerDispatcher implements Dispatcher<MessageExt>, Caller<Messag
     if (this.mayBegin()) return true;
     const at = now();
     return [...this.#abandoned.values()].filter((hungAt) => hungAt <= at).length < this.pool.size;
+  }
+
+  freeCalls(): number {
+    return this.mayBegin() ? this.pool.free : 0;
   }
 
   wake(feed: Feed<MessageExt>): void {

@@ -11,10 +11,11 @@ import {
   withDefault,
 } from '../../support/options';
 import { checkStartPoint, consumerAdvice, type ConsumerOptions, consumerRules } from '../consumer-options';
+import { checkPopOptions, type PopOptions, popRules } from '../pop/pop-options';
 import type { AroundConsume } from './listener';
 
 /** The options of `DefaultMQPushConsumer`. */
-export interface PushConsumerOptions extends ConsumerOptions, TraceOptions {
+export interface PushConsumerOptions extends ConsumerOptions, PopOptions, TraceOptions {
   /** One listener call at a time per queue, in order, under the broker's lock. A failure is retried in place. */
   readonly consumeOrderly?: boolean | undefined;
   /**
@@ -42,6 +43,7 @@ export interface PushConsumerOptions extends ConsumerOptions, TraceOptions {
 
 export const pushRules = {
   ...consumerRules,
+  ...popRules,
   ...traceRules,
   consumeOrderly: withDefault(boolean, false),
   orderlyLeaseMs: optional(integer(2000, 60_000)),
@@ -60,6 +62,7 @@ export type PushConfig = Resolved<typeof pushRules>;
 /** Refuses options that are valid alone but would be silently ignored together. */
 export function checkPushOptions(options: Omit<PushConsumerOptions, 'logger'>, config: PushConfig): void {
   checkStartPoint(options, config);
+  checkPopOptions(options, config);
   if (config.orderlyLeaseMs === undefined || (config.consumeOrderly && config.messageModel === 'CLUSTERING')) return;
   throw new InvalidArgumentError('orderlyLeaseMs has no effect without consumeOrderly: true, or in broadcast mode.');
 }
@@ -70,5 +73,7 @@ export const pushAdvice = {
   consumeThreadMax: 'Write consumeConcurrency.',
   consumeTimeout: 'Write consumeTimeoutMs, in milliseconds where Java has minutes.',
   suspendCurrentQueueTimeMillis: 'Write suspendCurrentQueueTimeMs.',
+  popInvisibleTime: 'Write invisibleTimeMs.',
+  popBatchNums: 'A pop asks for what the workers can start; leave it out.',
   enableMsgTrace: 'Write enableTrace.',
 };

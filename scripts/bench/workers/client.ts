@@ -6,6 +6,7 @@ import {
   DefaultMQPushConsumer,
   type MessageExt,
   MessageSelector,
+  SimpleConsumer,
 } from 'rocketmq-remoting';
 import { rocketMQSource, SimpleMessageListenerContainer, textConverter } from 'rocketmq-remoting/container';
 import type { Job, Measurement } from '../job';
@@ -25,6 +26,7 @@ async function startPush(job: Job, listener: Listener): Promise<DefaultMQPushCon
     consumerGroup: job.group,
     consumeFromWhere: 'CONSUME_FROM_FIRST_OFFSET',
     messageModel: job.mode === 'broadcast' ? 'BROADCASTING' : 'CLUSTERING',
+    consumeMode: job.pop ? 'POP' : 'PULL',
     consumeOrderly: job.mode === 'orderly',
     consumeConcurrency: job.concurrency,
     consumeMessageBatchMaxSize: job.batchSize,
@@ -101,6 +103,28 @@ async function poll(job: Job): Promise<Measurement> {
   return meter.result();
 }
 
+/** Compared with Java's push consumer on POP. */
+async function receive(job: Job): Promise<Measurement> {
+  const meter = new Meter(job.count);
+  const consumer = new SimpleConsumer({
+    ...connection(job),
+    consumerGroup: job.group,
+    consumeFromWhere: 'CONSUME_FROM_FIRST_OFFSET',
+  });
+  for (const topic of job.topics) consumer.subscribe(topic, selector(job));
+  await consumer.start();
+  const worker = async (): Promise<void> => {
+    while (!meter.finished) {
+      const messages = await consumer.receive({ maxMessages: 32, timeoutMs: 200 });
+      for (const message of messages) meter.add(read(message));
+      await Promise.all(messages.map((message) => consumer.ack(message)));
+    }
+  };
+  await Promise.all(Array.from({ length: job.concurrency ?? 1 }, worker));
+  await consumer.shutdown();
+  return meter.result();
+}
+
 async function send(job: Job): Promise<Measurement> {
   const { count, batchSize, inFlight = 1 } = job;
   const [topic = ''] = job.topics;
@@ -156,7 +180,7 @@ async function idle(job: Job): Promise<Measurement> {
 const MODES: Record<string, Parameters<typeof serve>[0]> = {
   ...{ push: drain, orderly: drain, broadcast: drain },
   ...{ container: contain, 'container-text': contain },
-  ...{ poll, iterate: poll, send, latency, idle },
+  ...{ poll, iterate: poll, simple: receive, send, latency, idle },
 };
 
 serve((job, started) => {
