@@ -3,6 +3,7 @@ export type { WaitForIdleOptions } from './idle';
 export type { MockMessage, PublishedMessage } from './messages';
 export { MockCluster, type QueueOffsets } from './mock-cluster';
 export type { MockClusterOptions } from './options';
+export type { DelayedMessage } from './waiting-messages';
 export type {
   InterceptedRequest,
   InterceptHandler,

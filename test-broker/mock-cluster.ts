@@ -18,6 +18,7 @@ import { storeMode } from './broker/assignment';
 import { type Broker, DEFAULT_GROUP_CONFIG } from './broker/broker';
 import { BrokerSet } from './broker/broker-set';
 import { dispatch } from './broker/dispatch';
+import { checkTransactions } from './broker/transactions';
 import { Clock } from './clock';
 import { Freezer } from './freezer';
 import { waitForIdle, type WaitForIdleOptions } from './idle';
@@ -33,6 +34,7 @@ import {
 } from './options';
 import { preparePublish } from './publish';
 import { QueuePicker } from './queue-picker';
+import { type DelayedMessage, delayedMessages, halfMessages } from './waiting-messages';
 import { Faults } from './wire/faults';
 import { FrameServer } from './wire/frame-server';
 
@@ -96,6 +98,7 @@ export class MockCluster extends Faults {
       throw error;
     }
     cluster.#sweep();
+    cluster.#keepCheckingTransactions();
     for (const set of cluster.#sets) set.keepCopyingOffsets();
     return cluster;
   }
@@ -201,6 +204,16 @@ export class MockCluster extends Faults {
         .flatMap((mq) => viewRecords(broker.store.recordsOf(topic, mq.queueId), mq))
         .sort((a, b) => a.commitLogOffset.compare(b.commitLogOffset)),
     );
+  }
+
+  /** A topic's delayed messages that are not due yet, the earliest first. */
+  delayedMessages(topic: string): DelayedMessage[] {
+    return delayedMessages(this.#masters, topicRule(topic, 'topic'));
+  }
+
+  /** The messages of a topic's transactions that have been neither committed nor rolled back. */
+  halfMessages(topic: string): MessageExt[] {
+    return halfMessages(this.#masters, topicRule(topic, 'topic'));
   }
 
   /** The messages that the group has given up on. `properties.RETRY_TOPIC` names the topic each came from. */
@@ -340,8 +353,16 @@ export class MockCluster extends Faults {
   /** The housekeeping of real brokers. */
   #sweep(): void {
     for (const { members, responsive } of this.#brokers) if (responsive) members.expire();
+    for (const { producers, responsive } of this.#brokers) if (responsive) producers.expire();
     for (const { store } of this.#masters) store.expire(this.now() - this.#settings.retentionMs);
     this.#clock.schedule(this.now() + Math.min(SWEEP_INTERVAL_MS, this.#settings.retentionMs), () => this.#sweep());
+  }
+
+  #keepCheckingTransactions(): void {
+    this.#clock.schedule(this.now() + this.#settings.transactionCheckIntervalMs, () => {
+      for (const broker of this.#masters) if (broker.responsive) checkTransactions(broker);
+      this.#keepCheckingTransactions();
+    });
   }
 
   #writableQueues(topic: string): MessageQueue[] {

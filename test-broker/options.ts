@@ -37,6 +37,14 @@ export interface MockClusterOptions {
   readonly port?: number;
   /** The delay of each level, from level 1. Higher levels take the last. Default: RocketMQ's 1 s to 2 h. */
   readonly delayLevelsMs?: readonly number[];
+  /** How old a half message has to be before it is checked. Default 6,000. */
+  readonly transactionTimeOutMs?: number;
+  /** The time between checks of open transactions, on the cluster's clock. Default 30,000, and 60,000 on 4.9. */
+  readonly transactionCheckIntervalMs?: number;
+  /** How many checks a half message gets before it is given up. Default 15. */
+  readonly transactionCheckMax?: number;
+  /** Whether timed messages can be recalled. Default false, as on a real broker. */
+  readonly recallMessageEnable?: boolean;
   /** Whether a send creates an unknown topic. Default true. */
   readonly autoCreateTopicEnable?: boolean;
   /** Whether an unknown consumer group is created on first use. Default true. */
@@ -100,6 +108,10 @@ const rules = {
   nameServers: withDefault(integer(1, 9), 1),
   port: withDefault(integer(0, 65_535), 0),
   delayLevelsMs: withDefault(delays, DELAY_LEVELS_MS),
+  transactionTimeOutMs: withDefault(duration(), 6000),
+  transactionCheckIntervalMs: optional(duration(1)),
+  transactionCheckMax: withDefault(integer(1), 15),
+  recallMessageEnable: withDefault(boolean, false),
   autoCreateTopicEnable: withDefault(boolean, true),
   autoCreateSubscriptionGroup: withDefault(boolean, true),
   enablePropertyFilter: withDefault(boolean, true),
@@ -110,7 +122,7 @@ const rules = {
   firstCommitLogOffset: withDefault(logOffset, 0n),
 } satisfies Rules<MockClusterOptions>;
 
-export type Settings = Resolved<typeof rules>;
+export type Settings = Resolved<typeof rules> & { readonly transactionCheckIntervalMs: number };
 
 const NEEDS_REAL_BROKER = 'The mock models neither ACL nor TLS: test those against a real broker.';
 
@@ -125,5 +137,6 @@ export function readSettings(options: unknown): Settings {
   if (settings.failover && settings.slaves) {
     throw new InvalidArgumentError('Choose slaves or failover: with failover, each broker has its slaves already.');
   }
-  return { ...settings, slaveReadEnable: settings.slaveReadEnable ?? !settings.failover };
+  const { transactionCheckIntervalMs = settings.version === '4.9.7' ? 60_000 : 30_000 } = settings;
+  return { ...settings, transactionCheckIntervalMs, slaveReadEnable: settings.slaveReadEnable ?? !settings.failover };
 }

@@ -20,13 +20,13 @@ export interface CreateTopicOptions {
   /** Whose brokers get the topic. Needed only when the name server knows several clusters. */
   readonly cluster?: string | undefined;
   /** The one kind of message that a 5.x proxy lets into a new topic. Brokers take any. Default `NORMAL`. */
-  readonly messageType?: 'NORMAL' | 'FIFO' | 'DELAY' | undefined;
+  readonly messageType?: 'NORMAL' | 'FIFO' | 'DELAY' | 'TRANSACTION' | undefined;
 }
 
 const createTopicRules = {
   queues: optional(integer(1, 1024)),
   cluster: optional(text),
-  messageType: withDefault(oneOf(['NORMAL', 'FIFO', 'DELAY']), 'NORMAL'),
+  messageType: withDefault(oneOf(['NORMAL', 'FIFO', 'DELAY', 'TRANSACTION']), 'NORMAL'),
 } satisfies Rules<CreateTopicOptions>;
 
 export async function createTopic(context: AdminContext, topic: string, options: CreateTopicOptions): Promise<void> {

@@ -3,7 +3,10 @@ import type { Command, Payload } from '../remoting/command';
 import { messageOf } from '../support/errors';
 
 /** Serves one kind of request from a broker. It gives undefined for a request that is meant for another handler. */
-export type BrokerRequestHandler = (request: Command) => Promise<Payload | undefined> | Payload | undefined;
+export type BrokerRequestHandler = (
+  request: Command,
+  address: string,
+) => Promise<Payload | undefined> | Payload | undefined;
 
 /** The handlers for the requests that brokers make of a client, by request code. */
 export class BrokerRequests {
@@ -17,10 +20,10 @@ export class BrokerRequests {
   }
 
   /** It never rejects. */
-  async serve(request: Command): Promise<Payload> {
+  async serve(request: Command, address: string): Promise<Payload> {
     try {
       for (const handler of this.#handlers.get(request.code) ?? []) {
-        const reply = await handler(request);
+        const reply = await handler(request, address);
         if (reply) return reply;
       }
     } catch (error) {

@@ -34,7 +34,7 @@ export interface RPCHook {
 
 /** How to reach a cluster. Consumers, the producer and the admin all take these. */
 export interface ClientOptions {
-  /** Name servers, as a list or separated by `;` or `,`. The port defaults to 9876. Default: `NAMESRV_ADDR`. */
+  /** Name servers (port 9876 by default) as a list or separated by `;` or `,`, or an address server's URL. Default: `NAMESRV_ADDR`. */
   readonly namesrvAddr?: string | readonly string[] | undefined;
   /** Put in front of topic and group names on the wire, and hidden from your code. An `MQ_INST_…` host sets it. */
   readonly namespace?: string | undefined;

@@ -10,6 +10,7 @@ const PERMANENT: readonly number[] = [
   ResponseCode.SUBSCRIPTION_PARSE_FAILED,
   ResponseCode.SUBSCRIPTION_GROUP_NOT_EXIST,
   ResponseCode.INVALID_PARAMETER,
+  ResponseCode.ILLEGAL_OPERATION,
 ];
 
 /** A server answered with a refusal. */
@@ -40,7 +41,7 @@ export class TopicNotFoundError extends RocketMQError {
   readonly topic: string;
 
   constructor(topic: string) {
-    const advice = 'Create it, or check its spelling, the namespace and namesrvAddr.';
+    const advice = 'Create it, or check its spelling, the namespace, namesrvAddr, and that its brokers are up.';
     super('TOPIC_NOT_FOUND', `The topic ${quote(topic)} was not found. ${advice}`, { retriable: true });
     this.topic = topic;
   }

@@ -40,10 +40,13 @@ interface Link {
 export type HeartbeatsOptions = { readonly instance: MQClientInstance } & (
   | { readonly consumerGroup: string; readonly data: () => ConsumerData | undefined; readonly producerGroup?: never }
   | { readonly producerGroup: string; readonly consumerGroup?: never; readonly data?: never }
-);
+) & {
+    /** Set by a producer that gets replies, which brokers address to this id. */
+    readonly replyAddress?: string | undefined;
+  };
 
 /**
- * Keeps one consumer or producer registered with every master and slave that it uses. That is per connection, so this is
+ * Keeps a consumer registered with its masters and slaves, or a producer with masters. That is per connection, so this is
  * also what reconnects. Each group has its own heartbeats, so a group that is denied or slow to create delays no other.
  */
 export class Heartbeats {
@@ -115,24 +118,31 @@ export class Heartbeats {
     if (hadSession) this.onChange();
   }
 
+  /** Stops the heartbeats without leaving the group, which another producer on these connections is in. */
+  stop(): void {
+    this.#leaving = true;
+  }
+
   /** Stops the heartbeats, and tells the brokers that this client has left the group. */
   async leave(): Promise<void> {
-    const { instance, consumerGroup, producerGroup } = this.#options;
+    const { instance, consumerGroup, producerGroup, replyAddress } = this.#options;
     this.#leaving = true;
     const leave = async ([address, link]: [string, Link]): Promise<void> => {
       // A broker that handles a heartbeat after we have left, even after the connection has closed, lists this member
       // for two more minutes.
       if (link.sent) await (link.session ? link.task.idle() : within(FIRST_ANSWER_MS, link.task.idle()));
       if (!link.sent) return;
-      const fields = { clientID: instance.clientId, consumerGroup, producerGroup };
+      const fields = { clientID: replyAddress ?? instance.clientId, consumerGroup, producerGroup };
       await instance.caller.call(this.#brokerAt(address), Requests.unregister, fields, { address });
     };
     await Promise.allSettled([...this.#links].map(leave));
   }
 
   #wantedLinks(): Link[] {
-    const { routes } = this.#options.instance;
-    const addresses = new Set(this.#brokerNames.flatMap((name) => routes.addressesOf(name)));
+    const { instance, producerGroup } = this.#options;
+    const addressesOf = (name: string): string | string[] =>
+      producerGroup === undefined ? instance.routes.addressesOf(name) : (instance.routes.knownMaster(name) ?? []);
+    const addresses = new Set(this.#brokerNames.flatMap(addressesOf));
     return [...addresses].map((address) => this.#links.get(address) ?? this.#newLink(address));
   }
 
@@ -192,15 +202,21 @@ export class Heartbeats {
   }
 
   async #register(address: string): Promise<void> {
-    const { instance, consumerGroup, producerGroup } = this.#options;
+    const { instance, consumerGroup, producerGroup, replyAddress } = this.#options;
     const { clientId, namespace, caller } = instance;
+    if (replyAddress !== undefined && this.#links.get(address)?.session) {
+      // A broker forgets the id when an older connection that had it closes, and learns it only from a group that is
+      // new to it. Leaving under another id makes the group new, and lets replies go on arriving meanwhile.
+      const fields = { clientID: `${replyAddress}-renewal`, producerGroup };
+      await caller.call(this.#brokerAt(address), Requests.unregister, fields, { address });
+    }
     const consumerDataSet = [this.#options.data?.() ?? []].flat().map((data) => ({
       ...data,
       groupName: namespace.wrap(data.groupName),
       subscriptionDataSet: data.subscriptionDataSet.map((entry) => ({ ...entry, topic: namespace.wrap(entry.topic) })),
     }));
     const producerDataSet = producerGroup === undefined ? [] : [{ groupName: namespace.wrap(producerGroup) }];
-    const body: HeartbeatBody = { clientID: clientId, producerDataSet, consumerDataSet };
+    const body: HeartbeatBody = { clientID: replyAddress ?? clientId, producerDataSet, consumerDataSet };
     // ACL 2.0 denies a heartbeat that names no group, as in assign mode. It still shows that the broker is there.
     const accept = consumerDataSet.length + producerDataSet.length === 0 ? [ResponseCode.NO_PERMISSION] : [];
     const subject = `group ${quote(consumerGroup ?? producerGroup)}`;

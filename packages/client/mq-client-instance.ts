@@ -6,6 +6,7 @@ import { BrokerRequests } from './broker-requests';
 import { serveConsumers } from './consumer-requests';
 import { newClientId } from './client-id';
 import type { ClientConfig } from './client-options';
+import { DelayLevels } from './delay-levels';
 import { GroupApi } from './group-api';
 import type { GroupMember } from './group-member';
 import { namespaceInAddress } from './namesrv-address';
@@ -27,6 +28,7 @@ export class MQClientInstance {
   readonly queues: QueueApi;
   readonly groups: GroupApi;
   readonly sender: SendApi;
+  readonly delayLevels: DelayLevels;
   readonly brokerRequests = new BrokerRequests();
   /** Told of each lost connection, as consumers are. Producers add their heartbeats here. */
   readonly disconnectListeners = new Set<{ disconnected(address: string, error: RocketMQError): void }>();
@@ -38,7 +40,8 @@ export class MQClientInstance {
     this.clientId = newClientId(config);
     const namespace = (this.namespace = new Namespace(namespaceOf(config)));
     const transport = (this.transport = new Transport(config, {
-      onRequest: (request) => this.brokerRequests.serve(request),
+      onRequest: (request, address) => this.brokerRequests.serve(request, address),
+      adviceFor: (address) => this.routes.adviceFor(address),
       onDisconnect: (address, error) => {
         for (const user of [...this.#members.values(), ...this.disconnectListeners]) user.disconnected(address, error);
       },
@@ -48,6 +51,7 @@ export class MQClientInstance {
     this.queues = new QueueApi(caller, routes);
     this.groups = new GroupApi(caller, namespace);
     this.sender = new SendApi(transport, routes, namespace);
+    this.delayLevels = new DelayLevels(caller);
     serveConsumers(this.brokerRequests, this.#members, namespace);
   }
 
@@ -73,6 +77,7 @@ export class MQClientInstance {
 
   /** For `MQClientManager`, once the last user has gone. Requests in flight reject. */
   close(): void {
+    this.routes.nameServers.close();
     this.transport.close();
   }
 }

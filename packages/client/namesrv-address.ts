@@ -6,7 +6,10 @@ import { quoteSetting, refuse, type Rule } from '../support/options';
 const DEFAULT_PORT = 9876;
 const EXAMPLE = `'127.0.0.1:9876'`;
 
-/** The `namesrvAddr` option, as a list of `host:port`. */
+/** Whether an entry of `namesrvAddr` is the URL of an address server. With no path, a URL names a name server. */
+export const isAddressServerUrl = (entry: string): boolean => /^https?:\/\/[^\s/;,]+\/[^\s;,，；]/i.test(entry.trim());
+
+/** The `namesrvAddr` option, as a list of `host:port`, or as a list of the one URL of an address server. */
 export const namesrvAddrRule: Rule<string[]> = (value, name) => {
   const given = value ?? process.env.NAMESRV_ADDR ?? [];
   const texts: unknown[] = Array.isArray(given) ? given : [given];
@@ -14,7 +17,12 @@ export const namesrvAddrRule: Rule<string[]> = (value, name) => {
   if (texts.some((text) => text.includes('@'))) {
     throw new InvalidArgumentError(`${name} must not hold a user name or password. Use the credentials option.`);
   }
-  const entries = texts.flatMap((text) => text.split(/[\s;,，；]+/)).filter((entry) => entry !== '');
+  const entries = texts.flatMap(splitEntries);
+  const url = entries.find(isAddressServerUrl);
+  if (url !== undefined) {
+    if (entries.length === 1 && URL.canParse(url)) return [url];
+    throw new InvalidArgumentError(`${name} must be either name servers, or the valid URL of one address server.`);
+  }
   if (entries.length === 0) {
     throw new InvalidArgumentError(
       `No name server: set ${name} to an address such as ${EXAMPLE}, or set NAMESRV_ADDR.`,
@@ -23,7 +31,12 @@ export const namesrvAddrRule: Rule<string[]> = (value, name) => {
   return [...new Set(entries.map((entry) => readAddress(entry, name)))];
 };
 
-function readAddress(entry: string, name: string): string {
+export function splitEntries(text: string): string[] {
+  return text.split(/[\s;,，；]+/).filter((entry) => entry !== '');
+}
+
+/** One entry as `host:port`. Throws if it is not an address. */
+export function readAddress(entry: string, name: string): string {
   const bare = entry
     .replace('：', ':')
     .replace(/^(http|tcp):\/\//i, '')

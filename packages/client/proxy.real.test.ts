@@ -5,6 +5,7 @@ import { defaultVersion } from '../../scripts/java';
 import { RequestCode, until } from '../../scripts/scenario';
 import { Relay } from '../../scripts/scenario/relay';
 import { cli } from '../cli/cli.fixture';
+import { exerciseTransactions } from '../producer/features.fixture';
 import { VERSION_5 } from '../protocol/codes';
 import {
   bodiesOf,
@@ -91,6 +92,33 @@ import {
     await using consumer = await started(pushConsumer(reading, topic));
     await received(consumer, 1);
     expect(carried).toEqual([RequestCode.SEND_MESSAGE_V2, RequestCode.PULL_MESSAGE]);
+  });
+
+  test.concurrent.each(['NORMAL', 'FIFO'])(
+    'a %s topic takes sharding keys, however they are sent',
+    async (messageType) => {
+      const topic = `keyed-${messageType}`;
+      await admin.createTopic(topic, { queues: 1, messageType });
+      const message = { topic, body: 'x', shardingKey: 'user-7' };
+      const ways = [(it) => it.send(message), (it) => it.send([message, message]), (it) => it.sendOneway(message)];
+      for (const way of ways) {
+        await using sender = await startProducer(proxied);
+        await way(sender);
+      }
+      const options = { ...direct, consumerGroup: topic, consumeFromWhere: 'CONSUME_FROM_FIRST_OFFSET' };
+      await using consumer = await started(pushConsumer(options, topic));
+      expect((await received(consumer, 4)).map(({ shardingKey }) => shardingKey)).toEqual(Array(4).fill('user-7'));
+    },
+  );
+
+  test.concurrent('transactions and recall work, and a request is refused by name', async () => {
+    await admin.createTopic('ledger', { queues: 1, messageType: 'TRANSACTION' });
+    await admin.createTopic('timed', { queues: 1, messageType: 'DELAY' });
+    await exerciseTransactions(proxied, 'ledger');
+    await producer.recall((await producer.send({ topic: 'timed', body: 'x', delayMs: 600_000 })).recallHandle);
+    await using requester = await startProducer(proxied);
+    const refusal = await failureOf(requester.request({ topic: 'timed', body: 'x' }, { timeoutMs: 30_000 }));
+    expect(refusal).toMatchObject({ code: 'NOT_SUPPORTED', message: expect.stringContaining('proxy') });
   });
 
   test('a backlog of 100 MB is drained by pipelined pulls, and large live messages follow, each once', async () => {

@@ -6,6 +6,7 @@ import { DefaultLitePullConsumer, DefaultMQProducer, MessageSelector, MQAdmin } 
 import { startCluster } from '../../scripts/cluster';
 import { defaultVersion } from '../../scripts/java';
 import { RequestCode, until } from '../../scripts/scenario';
+import { exerciseRequests, exerciseTransactions } from '../producer/features.fixture';
 import {
   bodiesOf,
   exerciseEveryConsumer,
@@ -77,6 +78,12 @@ describe('ACL and mutual TLS', () => {
       });
     },
   );
+
+  test.concurrent('transactions and replies work with ACL', async () => {
+    await using admin = new MQAdmin(asAdmin);
+    await Promise.all(['ledger', 'questions'].map((topic) => admin.createTopic(topic, { queues: 1 })));
+    await Promise.all([exerciseTransactions(asAdmin, 'ledger'), exerciseRequests(asAdmin, 'questions')]);
+  });
 
   (proxy ? describe : describe.skip)('through the proxy', () => {
     const via = (credentials) => ({ ...asAdmin, namesrvAddr: cluster.proxyAddr, credentials });

@@ -20,6 +20,8 @@ export interface SendRequest {
   readonly sysFlag: number;
   readonly flag: number;
   readonly batch?: boolean;
+  /** Has the broker pass it on to a requester. Its topic is the broker's own, and gets no namespace. */
+  readonly isReply?: boolean;
   readonly bornTimestamp?: number;
   readonly reconsumeTimes?: number;
   readonly maxReconsumeTimes?: number | undefined;
@@ -37,6 +39,8 @@ export interface SendReply {
   /** The broker's region and whether it wants traces, which 5.x also stores with each message sent alone. */
   readonly region: string | undefined;
   readonly traceOn: string | undefined;
+  /** 5.x gives one for a timed message. */
+  readonly recallHandle: string | undefined;
 }
 
 /** How many queues a broker gives a topic that a send creates. */
@@ -69,8 +73,9 @@ export class SendApi {
       throw this.#transport.refusal(brokerName, request.code, subjectOf(topic, undefined), reply);
     }
     const { msgId, queueId, queueOffset } = readFields(Requests.send.reply, reply.ext);
-    const { [Property.REGION]: region, [Property.TRACE_ON]: traceOn } = reply.ext;
-    return { code: reply.code, offsetMsgId: msgId, queueId, queueOffset, version: reply.version, region, traceOn };
+    const { [Property.REGION]: region, [Property.TRACE_ON]: traceOn, recallHandle } = reply.ext;
+    const { code, version } = reply;
+    return { code, offsetMsgId: msgId, queueId, queueOffset, version, region, traceOn, recallHandle };
   }
 
   async sendOneWay(message: SendRequest): Promise<void> {
@@ -86,10 +91,10 @@ export class SendApi {
 
   /** The letters are those of `SEND_FIELD_LETTERS`, written out because every send passes here. */
   #toRequest(message: SendRequest): OutgoingRequest {
-    const { queue, batch } = message;
+    const { queue, batch, isReply } = message;
     const ext = {
       a: this.#namespace.wrap(message.producerGroup),
-      b: this.#namespace.wrap(queue.topic),
+      b: isReply ? queue.topic : this.#namespace.wrap(queue.topic),
       c: AUTO_CREATE_TOPIC,
       d: AUTO_CREATE_QUEUES,
       e: queue.queueId,
@@ -102,6 +107,7 @@ export class SendApi {
       m: batch ?? false,
       n: queue.brokerName,
     };
+    if (isReply) return { code: RequestCode.SEND_REPLY_MESSAGE_V2, ext, body: message.body };
     return { code: batch ? RequestCode.SEND_BATCH_MESSAGE : RequestCode.SEND_MESSAGE_V2, ext, body: message.body };
   }
 }

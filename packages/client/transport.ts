@@ -27,7 +27,11 @@ function wantsPullsWithHeartbeats({ code, remark = '' }: Command): boolean {
 }
 
 function carriesMessages({ code }: OutgoingRequest): boolean {
-  return code === RequestCode.SEND_MESSAGE_V2 || code === RequestCode.SEND_BATCH_MESSAGE;
+  return (
+    code === RequestCode.SEND_MESSAGE_V2 ||
+    code === RequestCode.SEND_BATCH_MESSAGE ||
+    code === RequestCode.SEND_REPLY_MESSAGE_V2
+  );
 }
 
 /** Sends requests with what every one of them carries: common fields, the user's hook and the signature. */

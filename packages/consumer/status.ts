@@ -1,15 +1,8 @@
+import type { Problem } from '../support/problem';
 import type { ServiceState } from '../support/service-state';
 import type { MessageQueue } from '../protocol/message-queue';
 
-/** Something that is wrong now. It leaves the status when it is over. */
-export interface Problem {
-  /** An error code, such as TOPIC_NOT_FOUND or BROKER_UNREACHABLE. */
-  readonly code: string;
-  /** What is wrong, and what to do. */
-  readonly message: string;
-  /** When it began, as an ISO date. */
-  readonly since: string;
-}
+export type { Problem };
 
 /** Totals since the start. */
 export interface Counters {

@@ -1,25 +1,34 @@
-import type { MQClientInstance } from '../client/mq-client-instance';
 import { MQClientManager } from '../client/mq-client-manager';
-import { requireState, ServiceState } from '../support/service-state';
-import { BATCH_ENTRY_OVERHEAD } from '../protocol/batch';
+import type { MessageExt } from '../protocol/message-ext';
 import type { MessageQueue } from '../protocol/message-queue';
-import { InvalidArgumentError, LimitExceededError } from '../support/errors';
-import { readOptions } from '../support/options';
-import { wallClock } from '../support/time';
-import { checkMessage, type Message } from './message';
-import type { CheckedMessage, PendingSend, SendResult } from '../sending/pending-send';
-import { producerAdvice, type ProducerConfig, type ProducerOptions, producerRules } from './producer-options';
+import type { PendingSend, SendResult } from '../sending/pending-send';
 import { Publisher } from '../sending/publisher';
-import { queuePickerOf, type SendOptions } from './queue-choice';
+import { IllegalStateError, InvalidArgumentError } from '../support/errors';
+import { abortSignal, callback, optional, readOptions } from '../support/options';
+import { requireState, ServiceState } from '../support/service-state';
+import { within } from '../support/time';
 import { TraceDispatcher } from '../trace/trace-dispatcher';
+import type { Message } from './message';
+import { ProducerCore } from './producer-core';
+import { producerAdvice, type ProducerConfig, type ProducerOptions, producerRules } from './producer-options';
+import { readSendOptions, type SendOptions } from './queue-choice';
+import { recall } from './recall';
+import { type ReplyMessage, sendReply } from './reply';
+import { Requests } from './requests';
+import { NO_COUNTS, type ProducerStatus } from './status';
+import type { TransactionResult, TransactionWork } from './transaction-outcome';
+import { Transactions } from './transactions';
+
+/** How long a shutdown waits for the user's own code and for replies. */
+const DRAIN_TIMEOUT_MS = 20_000;
 
 interface Running {
-  readonly instance: MQClientInstance;
-  readonly publisher: Publisher;
+  readonly core: ProducerCore;
   readonly trace: TraceDispatcher | undefined;
+  readonly transactions: Transactions | undefined;
+  /** Made by the first request. */
+  requests: Requests | undefined;
 }
-
-const SEND_SINGLY = 'Send them one by one: await Promise.all(messages.map((message) => producer.send(message))).';
 
 /** Sends messages. One producer serves any number of topics and of sends at once. */
 export class DefaultMQProducer implements AsyncDisposable {
@@ -43,15 +52,17 @@ export class DefaultMQProducer implements AsyncDisposable {
     return this.#state;
   }
 
-  /** Makes it ready to send. It connects at the first send, so it can start while the cluster is down. */
+  /** Makes it ready to send. It waits for no connection, so it can start while the cluster is down. */
   // eslint-disable-next-line @typescript-eslint/require-await -- a wrong state rejects, as it does for consumers
   async start(): Promise<void> {
     requireState('start the producer', this.#state, ServiceState.CREATE_JUST);
-    const { producerGroup: group, enableTrace, traceTopic, logger } = this.#config;
+    const { producerGroup: group, enableTrace, traceTopic, logger, checkTransaction } = this.#config;
     const instance = MQClientManager.getInstance().acquire(this.#config);
     const trace = enableTrace ? new TraceDispatcher({ instance, group, traceTopic, logger }) : undefined;
-
-    this.#running = { instance, trace, publisher: new Publisher(instance, this.#config, trace?.sent.bind(trace)) };
+    const publisher = new Publisher(instance, this.#config, trace?.sent.bind(trace));
+    const core = new ProducerCore(this.#config, instance, publisher);
+    const transactions = checkTransaction && new Transactions(core, checkTransaction);
+    this.#running = { core, trace, transactions, requests: undefined };
     this.#state = ServiceState.RUNNING;
   }
 
@@ -71,12 +82,69 @@ export class DefaultMQProducer implements AsyncDisposable {
     return this.#submit('ONE_WAY', message, options) as Promise<void>;
   }
 
-  /** The queues that take a topic's messages, for the `queue` option of `send`. */
-  async fetchPublishMessageQueues(topic: string): Promise<MessageQueue[]> {
-    return [...(await this.#require('fetch queues').publisher.topic(topic).fetchQueues())];
+  /**
+   * Stores a message that consumers cannot see yet, runs `work`, and has the message delivered if that commits. If `work`
+   * throws, this rejects with its error, and `checkTransaction` decides. The options apply to the storing only.
+   */
+  async sendInTransaction(message: Message, work: TransactionWork, options?: SendOptions): Promise<TransactionResult> {
+    const { core, transactions } = this.#require('send');
+    if (!transactions) {
+      const why = 'A broker calls it when the outcome is lost, as in a crash.';
+      throw new IllegalStateError(`sendInTransaction needs the producer's checkTransaction option. ${why}`);
+    }
+    requireSingle('sendInTransaction', message);
+    callback()(work, "The transaction's work");
+    return core.track(transactions.run(message, work, readSendOptions('sendInTransaction', options)));
   }
 
-  /** Refuses new sends, waits for those already made, and closes its connections. It may be called again. */
+  /** Sends a message, and resolves with a consumer's reply. Rejects with NO_REPLY after `timeoutMs`, by default 3 s. */
+  async request(message: Message, options?: SendOptions): Promise<MessageExt> {
+    const running = this.#require('request');
+    requireSingle('request', message);
+    const checked = readSendOptions('request', options);
+    running.requests ??= new Requests(running.core);
+    return running.core.track(running.requests.request(message, checked));
+  }
+
+  /** Answers a message that was sent by `request`. Resolves to false if the requester is no longer connected. */
+  async reply(request: MessageExt, message: ReplyMessage): Promise<boolean> {
+    const { core } = this.#require('reply');
+    return core.track(sendReply(core, request, message));
+  }
+
+  /** Cancels a timed message, by the `recallHandle` of its result. Brokers need `recallMessageEnable=true`. */
+  async recall(recallHandle: string | undefined): Promise<void> {
+    const { core } = this.#require('recall');
+    await core.track(recall(core, recallHandle));
+  }
+
+  /** Resolves when less than half of `maxPendingMessages` and `maxPendingBytes` is in use. Await it before each send. */
+  async waitForRoom(options: { readonly signal?: AbortSignal | undefined } = {}): Promise<void> {
+    const { signal } = readOptions('waitForRoom', options, { signal: optional(abortSignal) });
+    await this.#require('wait for room').core.publisher.pending.waitForRoom(signal);
+  }
+
+  /** Its counters and problems now. */
+  status(): ProducerStatus {
+    const { core, transactions, requests } = this.#running ?? {};
+    return {
+      state: this.#state,
+      producerGroup: this.producerGroup,
+      clientId: core?.instance.clientId ?? null,
+      counters: { ...NO_COUNTS, ...core?.publisher.counters, ...transactions?.counters, ...requests?.counters },
+      pendingMessages: core?.publisher.pending.messages ?? 0,
+      pendingBytes: core?.publisher.pending.bytes ?? 0,
+      pendingRequests: requests?.pending ?? 0,
+      problems: core && this.#state === ServiceState.RUNNING ? core.publisher.listProblems() : [],
+    };
+  }
+
+  /** The queues that take a topic's messages, for the `queue` option of `send`. */
+  async fetchPublishMessageQueues(topic: string): Promise<MessageQueue[]> {
+    return [...(await this.#require('fetch queues').core.publisher.topic(topic).fetchQueues())];
+  }
+
+  /** Refuses new calls, waits for those already made, and closes its connections. It may be called again. */
   shutdown(): Promise<void> {
     return (this.#stopping ??= this.#stop());
   }
@@ -89,10 +157,14 @@ export class DefaultMQProducer implements AsyncDisposable {
   async #stop(): Promise<void> {
     this.#state = ServiceState.SHUTDOWN_ALREADY;
     if (!this.#running) return;
-    const { instance, publisher, trace } = this.#running;
-    await publisher.close();
-    await trace?.close();
-    MQClientManager.getInstance().release(instance);
+    const { core, trace, transactions, requests } = this.#running;
+    if (!(await within(DRAIN_TIMEOUT_MS, core.callsEnded()))) {
+      const message = `Transactions or requests were still running ${DRAIN_TIMEOUT_MS} ms into a shutdown, and are left.`;
+      core.warn('drain', { code: 'DRAIN_TIMEOUT' }, message);
+    }
+    await core.publisher.close();
+    await Promise.all([trace?.close(), transactions?.close(), requests?.close()]);
+    MQClientManager.getInstance().release(core.instance);
   }
 
   #require(action: string): Running {
@@ -103,43 +175,21 @@ export class DefaultMQProducer implements AsyncDisposable {
   /** Not `async`: a send on the hot path makes only one promise. */
   #submit(kind: PendingSend['kind'], given: Message | readonly Message[], options?: SendOptions): Promise<unknown> {
     return new Promise((resolve, reject) => {
-      const { publisher } = this.#require('send');
-      const { maxMessageSize } = this.#config;
-      const batch = kind === 'BATCH' ? checkBatch(given as readonly Message[], maxMessageSize) : undefined;
-      const message = batch ? (given as readonly Message[])[0] : (given as Message);
-      const first = batch ? batch[0] : checkMessage(given as Message, maxMessageSize, wallClock());
-      if (first)
-        publisher.submit({
-          kind,
-          first,
-          batch,
-          pickQueue: queuePickerOf(message as Message, options),
-          resolve,
-          reject,
-        });
-      else resolve([]);
+      const { core } = this.#require('send');
+      const method = kind === 'ONE_WAY' ? 'sendOneway' : 'send';
+      const messages = kind === 'BATCH' ? (given as readonly Message[]) : [given as Message];
+      const checked = readSendOptions(method, options);
+      if (this.#config.aroundSend) {
+        const send = (final: readonly Message[]): Promise<unknown> =>
+          new Promise((stored, failed) => core.submit(kind, final, checked, stored, failed));
+        resolve(core.track(core.wrap(method, messages, send)));
+      } else {
+        core.submit(kind, messages, checked, resolve, reject);
+      }
     });
   }
 }
 
-function checkBatch(messages: readonly Message[], maxMessageSize: number): CheckedMessage[] {
-  const createdAt = wallClock();
-  let bytes = 0;
-  return Array.from(messages, (message, index) => {
-    const checked = checkMessage(message, maxMessageSize, createdAt);
-    const differs = (['topic', 'shardingKey'] as const).find((field) => checked[field] !== messages[0]?.[field]);
-    if (differs) {
-      const problem = `A batch goes to one queue, but message ${index} has another ${differs} than the first.`;
-      throw new InvalidArgumentError(`${problem} ${SEND_SINGLY}`);
-    }
-    if (checked.delay) {
-      throw new InvalidArgumentError(`Brokers cannot delay a batch, but message ${index} has a delay. ${SEND_SINGLY}`);
-    }
-    bytes += BATCH_ENTRY_OVERHEAD + checked.body.length + Buffer.byteLength(checked.properties);
-    if (bytes > maxMessageSize) {
-      const problem = `A batch exceeds maxMessageSize, ${maxMessageSize} bytes, at message ${index}.`;
-      throw new LimitExceededError(`${problem} ${SEND_SINGLY}`);
-    }
-    return checked;
-  });
+function requireSingle(method: string, message: unknown): void {
+  if (Array.isArray(message)) throw new InvalidArgumentError(`${method} takes one message, not a batch.`);
 }

@@ -1,7 +1,11 @@
 export type { CompressionType } from '../compression/compression';
-export { DefaultMQProducer } from './default-mq-producer';
-export type { Message } from './message';
 export { type SendResult, SendStatus } from '../sending/pending-send';
+export type { TraceOptions } from '../trace/trace-options';
+export type { AroundSend, SendContext } from './around-send';
+export { DefaultMQProducer } from './default-mq-producer';
+export type { Message, MessageKey } from './message';
 export type { ProducerOptions } from './producer-options';
 export type { MessageQueueSelector, SendOptions } from './queue-choice';
-export type { TraceOptions } from '../trace/trace-options';
+export type { ReplyMessage } from './reply';
+export type { ProducerCounters, ProducerStatus } from './status';
+export type { CheckTransaction, TransactionOutcome, TransactionResult, TransactionWork } from './transaction-outcome';

@@ -6,6 +6,7 @@ import { numbered, startConsumer, startProducer, warmUp } from './producer.fixtu
 
 const cluster = useCluster();
 const CODECS = ['ZLIB', 'LZ4', 'ZSTD'];
+const [PUT_KV_CONFIG, UPDATE_NAMESRV_CONFIG] = [100, 318];
 let java;
 beforeAll(async () => void (java = await JavaPeer.start({ namesrvAddr: cluster.namesrvAddr })));
 afterAll(() => java.kill());
@@ -88,6 +89,35 @@ test("a sharding key picks the queue that Java's hash selector does", async () =
     (await java.send(messages)).map((result) => result.messageQueue),
   );
 });
+
+test("on an ordered topic, a sharding key picks Java's queue too", async () => {
+  const topic = await cluster.createTopic({ queues: 4, brokers: 2 });
+  await cluster.call('namesrv', UPDATE_NAMESRV_CONFIG, {}, Buffer.from('orderMessageEnable=true'));
+  await cluster.call('namesrv', PUT_KV_CONFIG, {
+    namespace: 'ORDER_TOPIC_CONFIG',
+    key: topic,
+    value: 'broker-b:4;broker-a:3',
+  });
+  const messages = numbered(14).map((shardingKey) => ({ topic, body: 'x', shardingKey }));
+  const producer = await startProducer(cluster);
+  const ours = await Promise.all(messages.map((message) => producer.send(message)));
+  expect(await producer.fetchPublishMessageQueues(topic)).toHaveLength(7);
+  expect(ours.map((result) => result.messageQueue)).toEqual(
+    (await java.send(messages)).map((result) => result.messageQueue),
+  );
+});
+
+(cluster.version === '5.5.1' ? test : test.skip)(
+  'a static topic is refused by name, in send and in start',
+  async () => {
+    const topic = cluster.newTopicName();
+    await mqadmin(cluster.namesrvAddr, ['updateStaticTopic', '-c', 'DefaultCluster', '-t', topic, '-qn', '4']);
+    await until(async () => (await cluster.queues(topic)).length > 0);
+    const refusal = { code: 'NOT_SUPPORTED', message: expect.stringContaining('is a static topic') };
+    await expect((await startProducer(cluster)).send({ topic, body: 'x' })).rejects.toMatchObject(refusal);
+    await expect(startConsumer(cluster, cluster.newGroup(), topic)).rejects.toMatchObject(refusal);
+  },
+);
 
 test("mqadmin reads the producer's and the consumer's trace, and finds the message by its id", async () => {
   const [topic, group] = [await cluster.createTopic(), cluster.newGroup()];

@@ -1,11 +1,13 @@
 import { isDate, isUint8Array } from 'node:util/types';
-import { DELAY_LEVELS_MS } from '../protocol/codes';
-import { Property } from '../protocol/properties';
+import { Property, propertyReader } from '../protocol/properties';
 import { checkEpochMs } from '../protocol/timestamp';
 import { InvalidArgumentError, LimitExceededError, quote } from '../support/errors';
 import { integer, readOptions, refuse } from '../support/options';
-import type { CheckedMessage } from '../sending/pending-send';
+import type { CheckedMessage, Delay } from '../sending/pending-send';
 import { newMessageId } from '../sending/message-id';
+
+/** A key. A number is stored and hashed as its decimal text, so `7`, `7n` and `'7'` are the same key. */
+export type MessageKey = string | number | bigint;
 
 /** A message to send. */
 export interface Message {
@@ -16,20 +18,22 @@ export interface Message {
   /** One tag, which consumers can filter by. */
   readonly tags?: string | undefined;
   /** A key or several, by which operators can look the message up. None may hold a space. */
-  readonly keys?: string | readonly string[] | undefined;
+  readonly keys?: MessageKey | readonly MessageKey[] | undefined;
   /** Your own properties, which SQL92 selectors can test. They arrive as text; undefined ones are left out. */
-  readonly properties?: Readonly<Record<string, string | number | boolean | undefined>> | undefined;
+  readonly properties?: Readonly<Record<string, string | number | bigint | boolean | undefined>> | undefined;
   /** A 32-bit number of your own. */
   readonly flag?: number | undefined;
   /** Messages with the same key go to one queue in the order of the calls: the queue Java's hash selector picks. */
-  readonly shardingKey?: string | undefined;
-  /** Delays it by one of the broker's fixed delays, from 1 (1 s) to 18 (2 h). 0 is none. */
+  readonly shardingKey?: MessageKey | undefined;
+  /** Delays it by one of the broker's fixed delays, by default from 1 (1 s) to 18 (2 h). 0 is none. */
   readonly delayLevel?: number | undefined;
+  /** Delays it by this many milliseconds. Before RocketMQ 5 that has to be exactly one of the broker's delay levels. */
+  readonly delayMs?: number | undefined;
   /** Delays it until this time, a date or epoch milliseconds. Needs RocketMQ 5. */
   readonly deliverAt?: Date | number | undefined;
 }
 
-const FIELD_NAMES = 'topic body tags keys properties flag shardingKey delayLevel deliverAt'.split(' ');
+const FIELD_NAMES = 'topic body tags keys properties flag shardingKey delayLevel delayMs deliverAt'.split(' ');
 /** Used only to refuse an unknown field with a suggestion. `checkMessage` checks the values. */
 const FIELDS = Object.fromEntries(FIELD_NAMES.map((name) => [name, (value: unknown) => value]));
 const FIELD_ADVICE = {
@@ -38,6 +42,8 @@ const FIELD_ADVICE = {
   value: 'Write body.',
   payload: 'Write body.',
   headers: 'Write properties.',
+  delay: 'Write delayMs.',
+  delayTimeMs: 'Write delayMs.',
   delayTimeLevel: 'Write delayLevel.',
   deliveryTimestamp: 'Write deliverAt.',
   messageGroup: 'Write shardingKey.',
@@ -49,8 +55,8 @@ const OWN_FIELDS = new Map<string, keyof Message>([
   [Property.KEYS, 'keys'],
   [Property.DELAY, 'delayLevel'],
   [Property.TIMER_DELIVER_MS, 'deliverAt'],
-  [Property.TIMER_DELAY_MS, 'deliverAt'],
-  [Property.TIMER_DELAY_SEC, 'deliverAt'],
+  [Property.TIMER_DELAY_MS, 'delayMs'],
+  [Property.TIMER_DELAY_SEC, 'delayMs'],
 ]);
 
 /** Names that brokers and clients act on or overwrite. */
@@ -70,48 +76,80 @@ const UNSENDABLE = /[\u0001\u0002\p{Surrogate}]/u;
 const MIN_EPOCH_MS = 1e11;
 /** A record holds 32,767. The rest is for what brokers add, without which a message could not be retried. */
 const MAX_OWN_PROPERTIES_BYTES = 31_000;
+const readShardingKey = propertyReader(Property.SHARDING_KEY);
 const flagRule = integer(-(2 ** 31), 2 ** 31 - 1);
-const delayLevelRule = integer(0, DELAY_LEVELS_MS.length);
+const delayLevelRule = integer(0, 2 ** 31 - 1);
+const DELAY_PROPERTIES = {
+  delayLevel: Property.DELAY,
+  delayMs: Property.TIMER_DELAY_MS,
+  deliverAt: Property.TIMER_DELIVER_MS,
+} as const;
 
 /** Checks everything but the topic's name, which is checked once per topic. This is on the hot path. */
 export function checkMessage(message: Message, maxMessageSize: number, createdAt: number): CheckedMessage {
   if (typeof message !== 'object' || message === null) refuse('A message', 'an object with topic and body', message);
   for (const field in message) if (!(field in FIELDS)) readOptions('A message', message, FIELDS, FIELD_ADVICE);
-  const { topic, tags, keys, flag, shardingKey, delayLevel, deliverAt } = message;
+  const { topic, tags, keys, flag } = message;
   const body = toBody(message.body, maxMessageSize);
-  if (shardingKey !== undefined && (typeof shardingKey !== 'string' || shardingKey === '')) {
-    refuse('shardingKey', 'a string that is not empty', shardingKey);
-  }
+  const shardingKey = message.shardingKey === undefined ? undefined : keyText(message.shardingKey, 'shardingKey');
 
   const msgId = newMessageId(createdAt);
   let properties = entry(Property.UNIQ_KEY, msgId);
   if (tags !== undefined && tags !== '') properties += entry(Property.TAGS, checkTag(tags));
-  const hasKeys = keys !== undefined && keys?.length !== 0;
+  const hasKeys = keys !== undefined && keys !== '' && !(Array.isArray(keys) && keys.length === 0);
   if (hasKeys) properties += entry(Property.KEYS, joinKeys(keys));
-  let delay: CheckedMessage['delay'];
-  if (delayLevel !== undefined && delayLevelRule(delayLevel, 'delayLevel') > 0) {
-    delay = 'LEVEL';
-    properties += entry(Property.DELAY, String(delayLevel));
-  }
-  if (deliverAt !== undefined) {
-    if (delay) throw new InvalidArgumentError('A message has both delayLevel and deliverAt. Keep one.');
-    delay = 'TIMER';
-    properties += entry(Property.TIMER_DELIVER_MS, String(toEpochMs(deliverAt, 'deliverAt')));
-  }
+  const delay = delayOf(message);
+  if (delay) properties += entry(DELAY_PROPERTIES[delay.field], String(delay.value));
+  let storesShardingKey = shardingKey !== undefined;
   let neverBatched = delay !== undefined;
   if (message.properties !== undefined) {
     const own = joinProperties(message.properties);
-    // RocketMQ's newer features are switched on by properties such as __SHARDINGKEY and _SYS_MSG_PRIORITY_.
+    // RocketMQ's newer features are switched on by properties such as _SYS_MSG_PRIORITY_.
     neverBatched ||= own.startsWith('_') || own.includes('\u0002_');
+    storesShardingKey &&= readShardingKey(own) === undefined;
     properties += own;
   }
+  if (storesShardingKey) properties += entry(Property.SHARDING_KEY, shardingKey ?? '');
   if (properties.length * 3 > MAX_OWN_PROPERTIES_BYTES && Buffer.byteLength(properties) > MAX_OWN_PROPERTIES_BYTES) {
     throw new LimitExceededError(
       `A message's tag, keys and properties are over ${MAX_OWN_PROPERTIES_BYTES} bytes together. Move some into the body.`,
     );
   }
   const checkedFlag = flag === undefined ? 0 : flagRule(flag, 'flag');
-  return { topic, body, properties, flag: checkedFlag, msgId, createdAt, shardingKey, delay, neverBatched, hasKeys };
+  return {
+    topic,
+    body,
+    properties,
+    flag: checkedFlag,
+    msgId,
+    createdAt,
+    shardingKey,
+    storesShardingKey,
+    delay,
+    isHalf: false,
+    unansweredAttempts: undefined,
+    neverBatched,
+    hasKeys,
+  };
+}
+
+function delayOf({ delayLevel, delayMs, deliverAt }: Message): Delay | undefined {
+  if (delayLevel === undefined && delayMs === undefined && deliverAt === undefined) return undefined;
+  const delays: Delay[] = [];
+  if (delayLevel !== undefined && delayLevelRule(delayLevel, 'delayLevel') > 0) {
+    delays.push({ field: 'delayLevel', value: delayLevel });
+  }
+  if (delayMs !== undefined && delayMs !== 0) {
+    if (typeof delayMs !== 'number' || !(delayMs > 0 && delayMs < MIN_EPOCH_MS)) {
+      refuse('delayMs', 'a number of milliseconds, 0 or more (for a point in time, use deliverAt)', delayMs);
+    }
+    delays.push({ field: 'delayMs', value: Math.ceil(delayMs) });
+  }
+  if (deliverAt !== undefined) delays.push({ field: 'deliverAt', value: toEpochMs(deliverAt, 'deliverAt') });
+  const [delay, second] = delays;
+  if (delay && second)
+    throw new InvalidArgumentError(`A message has both ${delay.field} and ${second.field}. Keep one.`);
+  return delay;
 }
 
 /** Reads a date or epoch milliseconds. Epoch seconds are refused: they would be read as a day in 1970. */
@@ -175,8 +213,15 @@ function joinKeys(keys: unknown): string {
   return text;
 }
 
+function keyText(given: unknown, name: string): string {
+  if (typeof given === 'bigint') return String(given);
+  if (typeof given !== 'number') return checkText(given, name);
+  if (Math.abs(given) <= Number.MAX_SAFE_INTEGER) return String(given);
+  return refuse(name, 'a finite number up to 2^53 (a larger one has lost digits, so pass a bigint or a string)', given);
+}
+
 function checkKey(given: unknown): string {
-  const key = checkText(given, 'A key');
+  const key = keyText(given, 'A key');
   return key.includes(' ')
     ? refuse('A key', 'free of spaces, which separate keys (for several, pass an array)', key)
     : key;
@@ -194,7 +239,8 @@ function joinProperties(properties: unknown): string {
       const advice = field ? `Set the message's ${field} instead.` : 'Choose another name.';
       throw new InvalidArgumentError(`RocketMQ reserves the property ${quote(name)}. ${advice}`);
     }
-    const word: unknown = typeof value === 'number' || typeof value === 'boolean' ? String(value) : value;
+    const isScalar = typeof value === 'number' || typeof value === 'bigint' || typeof value === 'boolean';
+    const word: unknown = isScalar ? String(value) : value;
     const fine = typeof word === 'string' && word !== '' && !UNSENDABLE.test(word);
     text += entry(name, fine ? word : checkText(word, `The property ${quote(name)}`));
   }

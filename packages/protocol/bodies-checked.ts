@@ -55,6 +55,7 @@ function reader<T>(what: string, fields: Partial<Record<keyof T & string, Shape>
 
 export const readRoute = reader<Body.TopicRouteBody>('route', {
   brokerDatas: list(broker),
+  orderTopicConf: optional(text),
   queueDatas: list(object({ brokerName: text, readQueueNums: count, writeQueueNums: count, perm: whole })),
 });
 

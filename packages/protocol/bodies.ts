@@ -22,6 +22,10 @@ export interface QueueData {
 export interface TopicRouteBody {
   queueDatas: QueueData[];
   brokerDatas: BrokerData[];
+  /** For an ordered topic, the queues that sharding keys choose from, such as `broker-b:4;broker-a:4`. */
+  orderTopicConf?: string | null;
+  /** Has entries only for a static topic. */
+  topicQueueMappingByBroker?: Record<string, unknown> | null;
 }
 
 /** The reply to GET_BROKER_CLUSTER_INFO. */

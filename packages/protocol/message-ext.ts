@@ -11,6 +11,8 @@ import type { RecordSet } from './record-set';
 const readTag = propertyReader(Property.TAGS);
 const readKeys = propertyReader(Property.KEYS);
 const readUniqueKey = propertyReader(Property.UNIQ_KEY);
+const readShardingKey = propertyReader(Property.SHARDING_KEY);
+const readPlainShardingKey = propertyReader(Property.PLAIN_SHARDING_KEY);
 /** Where brokers note a topic's wire name, on a message that was delayed, retried or dead-lettered. */
 const TOPIC_PROPERTIES = [Property.RETRY_TOPIC, 'REAL_TOPIC', 'DLQ_ORIGIN_TOPIC'];
 
@@ -81,6 +83,11 @@ export class MessageExt {
     const keys = readKeys(this.#text());
     if (keys === undefined) return [];
     return keys.includes(' ') ? keys.split(' ').filter((key) => key !== '') : [keys];
+  }
+
+  /** The sharding key, or message group, that it was sent with. Java's remoting client stores none. */
+  get shardingKey(): string | undefined {
+    return readShardingKey(this.#text()) ?? readPlainShardingKey(this.#text());
   }
 
   /** The sender's properties, and RocketMQ's own, whose names are in capitals. */

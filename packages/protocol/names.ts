@@ -15,6 +15,7 @@ export const NAME_PATTERN = /^[%|a-zA-Z0-9_-]+$/;
 
 export const retryTopicOf = (group: string): string => RETRY_PREFIX + group;
 export const deadLetterTopicOf = (group: string): string => DLQ_PREFIX + group;
+export const replyTopicOf = (cluster: string): string => `${cluster}_REPLY_TOPIC`;
 export const isRetryTopic = (topic: string): boolean => topic.startsWith(RETRY_PREFIX);
 
 function nameRule(maxLength: number): Rule<string> {

@@ -12,6 +12,14 @@ export const Property = {
   TIMER_DELAY_MS: 'TIMER_DELAY_MS',
   TIMER_DELIVER_MS: 'TIMER_DELIVER_MS',
   SHARDING_KEY: '__SHARDINGKEY',
+  /** The Go client's name for the sharding key. The proxy does not act on it. */
+  PLAIN_SHARDING_KEY: 'SHARDING_KEY',
+  PRODUCER_GROUP: 'PGROUP',
+  CORRELATION_ID: 'CORRELATION_ID',
+  REPLY_TO_CLIENT: 'REPLY_TO_CLIENT',
+  REQUEST_TTL: 'TTL',
+  MESSAGE_TYPE: 'MSG_TYPE',
+  CLUSTER: 'CLUSTER',
   /** On a POP retry: the group that did not acknowledge it. */
   ORIGIN_GROUP: 'ORIGIN_GROUP',
   REGION: 'MSG_REGION',

@@ -17,6 +17,8 @@ const STALL_MS = 100;
 /** The most that a request is given, once, to make up for a blocked event loop. */
 const STALL_EXTENSION_MS = 1000;
 
+const NO_ANSWER_ADVICE = 'Check that it is up, reachable and a RocketMQ remoting port.';
+
 export interface ConnectionOptions {
   readonly address: string;
   readonly tls: TlsOptions | undefined;
@@ -30,6 +32,8 @@ export interface ConnectionOptions {
   readonly onAnswered: () => void;
   /** Requests are overdue behind a large one. That may be a slow link, or a server that has stopped. */
   readonly onSlowUpload: () => void;
+  /** What to tell the user if the server cannot be reached. Undefined gives the usual advice. */
+  readonly adviceIfUnreachable?: () => string | undefined;
   readonly onClose: (error: RocketMQError) => void;
 }
 
@@ -111,7 +115,12 @@ export class Connection {
     return new Promise((resolve, reject) => {
       this.#sendUnanswered(encode(payload, this.#nextOpaque(), Flag.ONE_WAY), isBulk, (cause) => {
         if (!cause) resolve();
-        else reject(cause instanceof RocketMQError ? cause : explainFailure(this.#options.address, false, true, cause));
+        else
+          reject(
+            cause instanceof RocketMQError
+              ? cause
+              : explainFailure({ address: this.#options.address, secure: false, answered: true }, cause),
+          );
       });
     });
   }
@@ -163,7 +172,9 @@ export class Connection {
   }
 
   #fail(cause?: unknown): void {
-    this.close(explainFailure(this.#options.address, this.#options.tls !== undefined, this.#answered, cause));
+    const { address, tls, adviceIfUnreachable } = this.#options;
+    const socket = { address, secure: tls !== undefined, answered: this.#answered, advice: adviceIfUnreachable?.() };
+    this.close(explainFailure(socket, cause));
   }
 
   #read(chunk: Buffer, size: number): void {
@@ -247,7 +258,7 @@ export class Connection {
       if (this.#reader.midFrame) this.#silentSince = this.#heardAt;
       else if (this.#heardAt < sentAt) this.#silentSince = Math.min(this.#silentSince, sentAt);
       silent = dueBy - this.#silentSince >= MIN_SILENCE_MS;
-      const advice = this.#answered ? '' : ' Check that it is up, reachable and a RocketMQ remoting port.';
+      const advice = this.#answered ? '' : ` ${this.#options.adviceIfUnreachable?.() ?? NO_ANSWER_ADVICE}`;
       reject(new TimeoutError(`${server} did not answer request ${code} within ${timeoutMs} ms.${advice}`));
       this.#forget(opaque);
     }

@@ -33,8 +33,21 @@ export function dial({ address, tls: tlsOptions, onReady, onBytes }: DialOptions
     .setNoDelay(true);
 }
 
-/** Says what a socket's failure means and what to do. `answered` is whether it ever carried a reply. */
-export function explainFailure(address: string, secure: boolean, answered: boolean, cause?: unknown): RocketMQError {
+/** What is known of a socket that has failed. */
+export interface FailedSocket {
+  readonly address: string;
+  readonly secure: boolean;
+  /** Whether it ever carried a reply. */
+  readonly answered: boolean;
+  /** What to do if the address cannot be reached, in place of the usual advice. */
+  readonly advice?: string | undefined;
+}
+
+/** Says what a socket's failure means and what to do. */
+export function explainFailure(
+  { address, secure, answered, advice: reach }: FailedSocket,
+  cause?: unknown,
+): RocketMQError {
   const server = quote(address);
   const code = (cause as NodeJS.ErrnoException | undefined)?.code ?? '';
   if (code === 'ERR_TLS_CERT_ALTNAME_INVALID') {
@@ -59,7 +72,7 @@ export function explainFailure(address: string, secure: boolean, answered: boole
   }
   if (cause !== undefined && code !== 'ECONNRESET' && code !== 'EPIPE') {
     return new ConnectionError(
-      `Cannot reach ${server} (${code || messageOf(cause)}). Check the address, and that the server is up.`,
+      `Cannot reach ${server} (${code || messageOf(cause)}). ${reach ?? 'Check the address, and that the server is up.'}`,
       { cause },
     );
   }

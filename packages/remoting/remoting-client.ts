@@ -10,7 +10,9 @@ export interface RemotingClientOptions {
   readonly tls?: TlsOptions | undefined;
   readonly maxFrameBytes?: number;
   /** Answers a request from a server. It must not reject. */
-  readonly onRequest?: (request: Command) => Promise<Payload | undefined>;
+  readonly onRequest?: (request: Command, address: string) => Promise<Payload | undefined>;
+  /** What to tell the user about an address that has never answered. */
+  readonly adviceFor?: (address: string) => string | undefined;
   /** A harmless request that every server answers in some way. It shows whether an upload is slow or the server has stopped. */
   readonly probe?: Payload;
   /** A connection was lost or could not be made. The next request to that address dials again. */
@@ -22,6 +24,7 @@ interface Server {
   readonly backoff: Backoff;
   /** Set from a failure until the next answer. */
   redialAt: number | undefined;
+  hasAnswered: boolean;
 }
 
 /** Keeps one connection per server, dialled on demand and with backoff after a failure. */
@@ -41,10 +44,15 @@ export class RemotingClient {
   to(address: string): Connection {
     let server = this.#servers.get(address);
     if (!server) {
-      server = { connection: undefined, backoff: new Backoff(25, 500), redialAt: undefined };
+      server = { connection: undefined, backoff: new Backoff(25, 500), redialAt: undefined, hasAnswered: false };
       this.#servers.set(address, server);
     }
     return (server.connection ??= this.#connect(address, server));
+  }
+
+  /** The present connection to `address`, without dialling. While it stays the same, so does the server's process. */
+  current(address: string): Connection | undefined {
+    return this.#servers.get(address)?.connection;
   }
 
   /** Whether the last connection to `address` failed, with no answer since. */
@@ -78,8 +86,10 @@ export class RemotingClient {
       tls: this.#options.tls,
       maxFrameBytes: this.#options.maxFrameBytes,
       delayMs: (server.redialAt ?? 0) - now(),
-      onRequest: this.#options.onRequest ?? (() => Promise.resolve(undefined)),
+      onRequest: (request) => this.#options.onRequest?.(request, address) ?? Promise.resolve(undefined),
+      adviceIfUnreachable: () => (server.hasAnswered ? undefined : this.#options.adviceFor?.(address)),
       onAnswered: () => {
+        server.hasAnswered = true;
         server.redialAt = undefined;
         server.backoff.reset();
       },

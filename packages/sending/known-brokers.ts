@@ -4,8 +4,10 @@ import type { SendReply } from '../client/send-api';
 import { VERSION_5 } from '../protocol/codes';
 import type { MessageQueue } from '../protocol/message-queue';
 import { encodeProperties } from '../protocol/properties';
-import { isRetriable, quote, RocketMQError } from '../support/errors';
+import { isRetriable } from '../support/errors';
 import { now } from '../support/time';
+import { BrokerWindow } from './broker-window';
+import type { Problems } from './problems';
 
 /** The region of a broker that names none. */
 export const DEFAULT_REGION = 'DefaultRegion';
@@ -15,25 +17,35 @@ interface BrokerInfo extends Pick<SendReply, 'version' | 'region' | 'traceOn'> {
   addedProperties: string | undefined;
 }
 
+interface Failure {
+  readonly queue: MessageQueue;
+  /** When to ask the broker whether it is back. The question is a request that carries no message. */
+  probeAt: number;
+}
+
 /** What a producer has learnt about brokers: which to avoid, what they add to a message, and which have timers. */
 export class KnownBrokers {
   readonly #instance: MQClientInstance;
-  /** When to ask each failed broker whether it is back. The question is a request that carries no message. */
-  readonly #probeAt = new Map<string, number>();
-  readonly #timerChecks = new Map<string, Promise<void>>();
+  readonly #problems: Problems;
+  readonly #failures = new Map<string, Failure>();
+  readonly #timerChecks = new Map<string, Promise<boolean>>();
+  readonly #windows = new Map<string, BrokerWindow>();
   readonly #info = new Map<string, BrokerInfo>();
 
-  constructor(instance: MQClientInstance) {
+  constructor(instance: MQClientInstance, problems: Problems) {
     this.#instance = instance;
+    this.#problems = problems;
   }
 
-  failed(brokerName: string): void {
-    if (!this.#probeAt.has(brokerName)) this.#probeAt.set(brokerName, now() + PROBE_GAP_MS);
+  failed(queue: MessageQueue, error: unknown): void {
+    const { brokerName } = queue;
+    if (!this.#failures.has(brokerName)) this.#failures.set(brokerName, { queue, probeAt: now() + PROBE_GAP_MS });
+    this.#problems.raise(`broker ${brokerName}`, error, 'BROKER_UNREACHABLE');
     this.#timerChecks.delete(brokerName);
   }
 
   answered(queue: MessageQueue, { version, region, traceOn }: SendReply): void {
-    this.#probeAt.delete(queue.brokerName);
+    this.#recovered(queue.brokerName);
     const known = this.#info.get(queue.brokerName);
     if (known?.version === version && known.region === region && known.traceOn === traceOn) return;
     const info = { version, region, traceOn, addedProperties: version < VERSION_5 ? '' : undefined };
@@ -57,26 +69,40 @@ export class KnownBrokers {
 
   /** Whether the queue's broker has failed, so that unordered messages should go to another. */
   avoids(queue: MessageQueue): boolean {
-    if (this.#probeAt.size === 0) return false;
-    const probeAt = this.#probeAt.get(queue.brokerName);
-    if (probeAt !== undefined && probeAt <= now()) void this.#probe(queue);
-    return probeAt !== undefined;
+    if (this.#failures.size === 0) return false;
+    const failure = this.#failures.get(queue.brokerName);
+    if (failure && failure.probeAt <= now()) void this.#probe(failure);
+    return failure !== undefined;
   }
 
-  /** Rejects for a 4.x broker, which would take a timed message and deliver it at once. */
-  requireTimers(queue: MessageQueue): Promise<void> {
+  /** Whether the broker is 5.x, which can deliver a message at a given time. */
+  hasTimers(queue: MessageQueue): Promise<boolean> {
     const { brokerName } = queue;
     let check = this.#timerChecks.get(brokerName);
     if (!check) {
-      check = this.#instance.sender.version(queue).then((version) => {
-        if (version >= VERSION_5) return;
-        const problem = `deliverAt needs RocketMQ 5, and ${quote(brokerName)} is older, so the message was not sent.`;
-        throw new RocketMQError('NOT_SUPPORTED', `${problem} Use delayLevel.`);
-      });
+      check = this.#instance.sender.version(queue).then((version) => version >= VERSION_5);
       this.#timerChecks.set(brokerName, check);
       check.catch(() => this.#timerChecks.delete(brokerName));
     }
     return check;
+  }
+
+  windowOf(brokerName: string): BrokerWindow {
+    let window = this.#windows.get(brokerName);
+    if (!window) this.#windows.set(brokerName, (window = new BrokerWindow()));
+    return window;
+  }
+
+  /** Asks the failed brokers whether they are back, and forgets those that are no longer in use. */
+  review(brokersInUse: ReadonlySet<string>): void {
+    for (const [brokerName, { queue }] of this.#failures) {
+      if (brokersInUse.has(brokerName)) this.avoids(queue);
+      else this.#recovered(brokerName);
+    }
+  }
+
+  #recovered(brokerName: string): void {
+    if (this.#failures.delete(brokerName)) this.#problems.clear(`broker ${brokerName}`);
   }
 
   async #learnAddedProperties(brokerName: string, info: BrokerInfo): Promise<void> {
@@ -91,13 +117,13 @@ export class KnownBrokers {
     if (info.addedProperties === undefined) setTimeout(() => this.#info.delete(brokerName), PROBE_GAP_MS).unref();
   }
 
-  async #probe(queue: MessageQueue): Promise<void> {
-    this.#probeAt.set(queue.brokerName, Infinity);
+  async #probe(failure: Failure): Promise<void> {
+    failure.probeAt = Infinity;
     try {
-      await this.#instance.sender.version(queue);
-      this.#probeAt.delete(queue.brokerName);
+      await this.#instance.sender.version(failure.queue);
+      this.#recovered(failure.queue.brokerName);
     } catch {
-      if (this.#probeAt.has(queue.brokerName)) this.#probeAt.set(queue.brokerName, now() + PROBE_GAP_MS);
+      failure.probeAt = now() + PROBE_GAP_MS;
     }
   }
 }

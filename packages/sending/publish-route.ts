@@ -1,24 +1,35 @@
-import { AccessDeniedError, TopicNotFoundError } from '../client/errors';
-import type { Routes } from '../client/routes';
+import { AccessDeniedError } from '../client/errors';
+import type { Routes, TopicRoute } from '../client/routes';
 import { AUTO_CREATE_QUEUES } from '../client/send-api';
 import { compareQueues, type MessageQueue } from '../protocol/message-queue';
 import { AUTO_CREATE_TOPIC } from '../protocol/names';
 import { quote, RocketMQError } from '../support/errors';
 
-/** The queues that take a topic's messages. For a topic that does not exist, those that a first send would create. */
-export async function fetchWriteQueues(routes: Routes, topic: string): Promise<readonly MessageQueue[]> {
-  const route = await routes.refresh(topic);
-  if (route?.writeQueues.length === 0) {
-    const message = `The topic ${quote(topic)} has no queue to write to: it is read-only, or its masters are down.`;
+/** What a producer needs of a topic's route. `writeQueues` is empty if the topic is read-only. */
+export type PublishRoute = Pick<TopicRoute, 'writeQueues' | 'readOnlyBrokers' | 'orderedQueues'>;
+
+/** For a topic that does not exist, it has the queues that a first send would create. */
+export async function fetchPublishRoute(routes: Routes, topic: string): Promise<PublishRoute> {
+  const route = await routes.lookUp(topic);
+  if (route?.writeQueues.length === 0 && route.readOnlyBrokers.length < route.queueCounts.length) {
+    const message = `The topic ${quote(topic)} has no queue to write to, because its masters are down.`;
     throw new RocketMQError('NO_WRITABLE_QUEUE', message, { retriable: true });
   }
-  if (route) return route.writeQueues;
-  const template = await routes.refresh(AUTO_CREATE_TOPIC).catch((error: unknown) => {
+  if (route) return route;
+  const template = await routes.lookUp(AUTO_CREATE_TOPIC).catch((error: unknown) => {
     if (!(error instanceof AccessDeniedError)) throw error;
   });
   const queues = template?.writeQueues.filter(({ queueId }) => queueId < AUTO_CREATE_QUEUES) ?? [];
-  if (queues.length === 0) throw new TopicNotFoundError(topic);
-  return queues.map((queue) => Object.freeze({ ...queue, topic }));
+  if (queues.length === 0) throw await routes.explainMissing(topic);
+  const writeQueues = queues.map((queue) => Object.freeze({ ...queue, topic }));
+  return { writeQueues, readOnlyBrokers: [], orderedQueues: undefined };
+}
+
+/** Brokers accept a send to a read-only topic. Only clients enforce the permission. */
+export function readOnlyError(topic: string, brokerName?: string): RocketMQError {
+  const where = brokerName === undefined ? '' : ` on ${quote(brokerName)}`;
+  const message = `The topic ${quote(topic)} is read-only${where}. Check its perm, and the broker's brokerPermission.`;
+  return new RocketMQError('NO_WRITABLE_QUEUE', message, { retriable: true });
 }
 
 /** Long enough for a broker to restart, and short enough to follow one that has left for good. */

@@ -1,7 +1,7 @@
 import { setImmediate } from '../support/timers';
 import { BATCH_ENTRY_OVERHEAD } from '../protocol/batch';
 import type { MessageQueue } from '../protocol/message-queue';
-import type { PendingSend } from './pending-send';
+import type { Cancellation, PendingSend } from './pending-send';
 
 /** A batch stays far below any broker's size limit, and holds the broker's write lock only briefly. */
 const MAX_BATCH_BYTES = 128 * 1024;
@@ -18,6 +18,10 @@ export interface QueueBatcherOptions {
   readonly canBatch: (send: PendingSend) => boolean;
   /** Makes one request. It must not reject. */
   readonly deliver: (sends: Sends) => Promise<void>;
+  /** Called when its last request in flight has ended. */
+  readonly onIdle: () => void;
+  /** Rejects a send that is not to be sent. */
+  readonly discard: (send: PendingSend, error: unknown) => void;
 }
 
 /** The waiting sends of one queue. Those that are waiting at the same moment are batched into one request. */
@@ -30,10 +34,16 @@ export class QueueBatcher {
   #unbatched = 0;
   #inFlight = 0;
   #scheduled = false;
+  /** The last cancelled send that was met in an ordered queue. */
+  #gap: Cancellation | undefined;
 
   constructor(queue: MessageQueue, options: QueueBatcherOptions) {
     this.queue = queue;
     this.#options = options;
+  }
+
+  get hasRequestInFlight(): boolean {
+    return this.#inFlight > 0;
   }
 
   /** Whether a send added now would join a batch that has fewer than `limit` messages. */
@@ -65,6 +75,7 @@ export class QueueBatcher {
   readonly #drain = (): void => {
     this.#scheduled = false;
     while (this.#inFlight < this.#options.window && this.#head < this.#waiting.length) {
+      if (this.#discardHead()) continue;
       this.#inFlight++;
       void this.#options.deliver(this.#take()).then(this.#delivered);
     }
@@ -74,7 +85,7 @@ export class QueueBatcher {
   };
 
   readonly #delivered = (): void => {
-    this.#inFlight--;
+    if (--this.#inFlight === 0) this.#options.onIdle();
     if (this.#head < this.#waiting.length) this.#schedule();
   };
 
@@ -84,6 +95,20 @@ export class QueueBatcher {
     this.#scheduled = true;
   }
 
+  /** Discards the first send if it was cancelled, or if it would be stored after the gap that a cancelled one leaves. */
+  #discardHead(): boolean {
+    const send = this.#waiting[this.#head] as PendingSend;
+    if (send.pickQueue && send.cancelled && send.cancelled.failsUpTo > (this.#gap?.failsUpTo ?? 0)) {
+      this.#gap = send.cancelled;
+    }
+    const cause = send.cancelled ?? (this.#gap && send.sequence <= this.#gap.failsUpTo ? this.#gap : undefined);
+    if (!cause) return false;
+    this.#head++;
+    if (this.#unbatched > 0) this.#unbatched--;
+    this.#options.discard(send, cause.error);
+    return true;
+  }
+
   #take(): Sends {
     const start = this.#head;
     const limit = this.#unbatched > 0 ? start : Math.min(this.#waiting.length, start + MAX_BATCH_MESSAGES);
@@ -91,7 +116,7 @@ export class QueueBatcher {
     for (let bytes = 0; end < limit; end++) {
       const send = this.#waiting[end] as PendingSend;
       bytes += BATCH_ENTRY_OVERHEAD + send.first.body.length + send.first.properties.length;
-      if (bytes > MAX_BATCH_BYTES || !this.#options.canBatch(send)) break;
+      if (bytes > MAX_BATCH_BYTES || send.cancelled || !this.#options.canBatch(send)) break;
     }
     if (this.#unbatched > 0) this.#unbatched--;
     this.#head = Math.max(end, start + 1);

@@ -1,105 +1,114 @@
-import { AccessDeniedError, BrokerError, isRefusal } from '../client/errors';
-import type { MQClientInstance } from '../client/mq-client-instance';
-import type { SendReply, SendRequest } from '../client/send-api';
-import { type BatchEntry, encodeBatch } from '../protocol/batch';
-import { ResponseCode } from '../protocol/codes';
-import { compressBody, type CompressionType } from '../compression/compression';
-import { type MessageQueue, queueKey } from '../protocol/message-queue';
+import { AccessDeniedError, BrokerError } from '../client/errors';
+import type { MessageQueue } from '../protocol/message-queue';
 import { isRetryTopic } from '../protocol/names';
 import { isRetriable } from '../support/errors';
-import { randomBelow } from '../support/random';
-import { Backoff, now } from '../support/time';
-import type { KnownBrokers } from './known-brokers';
+import type { PendingSend } from './pending-send';
+import { fetchPublishRoute, readOnlyError } from './publish-route';
+import type { PublisherContext } from './publisher-context';
 import { QueueBatcher, type Sends } from './queue-batcher';
-import { type CheckedMessage, type PendingSend, type SendResult, sendStatusOf } from './pending-send';
-import { fetchWriteQueues, ShardList } from './publish-route';
+import { TopicQueues } from './topic-queues';
+import { TopicSender } from './topic-sender';
 
-/** Requests in flight per queue, for messages in no order. A broker refuses a send that has waited 200 ms in its queue. */
-const UNORDERED_WINDOW = 32;
-/**
- * With this many messages unanswered, queues take their turns in runs of up to this length. Otherwise the next sends
- * after each reply would be spread over all the queues, and batches would shrink to a few messages each.
- */
-const RUN_LENGTH = 64;
+/** After this many route refreshes with no send, a topic's route is fetched only when the topic is used again. */
+const REFRESHES_UNTIL_IDLE = 10;
 
-/** The options that decide how messages are sent. */
-export interface PublishSettings {
-  readonly producerGroup: string;
-  readonly sendMsgTimeoutMs: number;
-  readonly retryTimesWhenSendFailed: number;
-  readonly compressMsgBodyOverHowmuch: number;
-  readonly compressType: CompressionType;
-  readonly autoBatch: boolean;
-}
-
-export interface PublisherContext {
-  readonly instance: MQClientInstance;
-  readonly settings: PublishSettings;
-  readonly brokers: KnownBrokers;
-  /** Told of each message that is to be traced. */
-  readonly onStored: ((message: CheckedMessage, result: SendResult, region: string) => void) | undefined;
-  /** Told how many sends have just been resolved or rejected. */
-  readonly onSettled: (count: number) => void;
-}
-
-type Payload = Pick<SendRequest, 'body' | 'properties' | 'sysFlag' | 'flag' | 'batch'>;
-
-/** Sends the messages of one topic: picks the queue, makes the request, and tries again. */
+/** Holds one topic's sends until its route is known, gives each to a queue, and settles those that fail. */
 export class TopicPublisher {
   readonly #topic: string;
   readonly #context: PublisherContext;
   readonly #autoBatch: boolean;
-  readonly #shards = new ShardList();
-  /** One for each queue of the route. Empty until that is known. */
-  #unordered: QueueBatcher[] = [];
-  /** These outlive a change of route, since the order of their sends must. */
-  readonly #ordered = new Map<string, QueueBatcher>();
-  readonly #orderedByQueue = new WeakMap<MessageQueue, QueueBatcher>();
+  readonly #queues: TopicQueues;
+  readonly #sender: TopicSender;
   readonly #awaitingRoute: PendingSend[] = [];
-  #turn = randomBelow(2 ** 16);
-  /** A compacted topic refuses a message without keys, but does not check inside a batch. */
-  #acceptsKeyless = false;
+  /** The batchers of ordered queues that have left the route, and that still have a request in flight. */
+  readonly #retiring = new Set<QueueBatcher>();
+  /** Ordered sends wait here while there are such batchers, whose sends must reach their new queues first. */
+  readonly #awaitingOrder: PendingSend[] = [];
+  #refreshing: Promise<void> | undefined;
+  #refreshesSinceUse = 0;
+  #isRouteStale = false;
+  #wasDenied = false;
   #unanswered = 0;
 
   constructor(topic: string, context: PublisherContext) {
     this.#topic = topic;
     this.#context = context;
     this.#autoBatch = context.settings.autoBatch && !isRetryTopic(topic);
+    this.#queues = new TopicQueues(context.brokers, (queue, window) => this.#newBatcher(queue, window));
+    this.#sender = new TopicSender(context, this.#queues, () => this.refresh());
   }
 
-  /** Whether the topic's queues have been found, or are being looked for. */
-  get inUse(): boolean {
-    return this.#unordered.length > 0 || this.#awaitingRoute.length > 0;
+  /** Whether nothing has been sent to it for a while. A topic with no queues becomes idle sooner. */
+  get isIdle(): boolean {
+    const isWaiting = this.#unanswered + this.#awaitingRoute.length > 0;
+    return !isWaiting && this.#refreshesSinceUse > (this.#queues.isWritable ? REFRESHES_UNTIL_IDLE : 1);
   }
 
-  /** Never throws: the send is settled, and `onSettled` told. */
+  get brokerNames(): string[] {
+    return this.#queues.brokerNames;
+  }
+
+  /** Never throws: the send is rejected instead. */
   submit(send: PendingSend): void {
-    if (this.#unordered.length === 0) {
-      if (this.#awaitingRoute.push(send) > 1) return;
-      this.fetchQueues().catch((error: unknown) => this.#reject(this.#awaitingRoute.splice(0), error));
-      return;
-    }
-    try {
-      (send.pickQueue ? this.#orderedBatcher(send.pickQueue(this.#shards.queues)) : this.#batcherFor(send)).add(send);
-    } catch (error) {
-      this.#reject([send], error);
+    this.#refreshesSinceUse = 0;
+    if (this.#isRouteStale || !this.#queues.isWritable) {
+      if (this.#awaitingRoute.push(send) === 1) void this.refresh();
+    } else if (send.pickQueue && this.#retiring.size > 0) {
+      this.#awaitingOrder.push(send);
+    } else {
+      try {
+        this.#queues.batcherFor(send, this.#unanswered).add(send);
+      } catch (error) {
+        this.#reject([send], error);
+      }
     }
   }
 
-  /** Fetches the route, and uses it from now on. */
+  /** Fetches the route, and uses it from now on. Gives the queues that a send may name. */
   async fetchQueues(): Promise<readonly MessageQueue[]> {
-    const queues = await fetchWriteQueues(this.#context.instance.routes, this.#topic);
-    const known = new Map(this.#unordered.map((batcher) => [queueKey(batcher.queue), batcher]));
-    this.#unordered = queues.map((queue) => known.get(queueKey(queue)) ?? this.#newBatcher(queue, UNORDERED_WINDOW));
-    this.#shards.update(queues, now());
+    const route = await fetchPublishRoute(this.#context.instance.routes, this.#topic);
+    for (const batcher of this.#queues.update(route)) {
+      for (const send of batcher.clear()) this.#awaitingOrder.push(send);
+      if (batcher.hasRequestInFlight) this.#retiring.add(batcher);
+    }
+    this.#releaseOrdered();
+    if (!this.#queues.isWritable) throw readOnlyError(this.#topic);
+    this.#context.problems.clear(`route ${this.#topic}`);
     // In the same step, so that no later send can overtake those that have waited.
-    for (const send of this.#awaitingRoute.splice(0)) this.submit(send);
-    return queues;
+    this.#releaseAwaitingRoute();
+    return route.orderedQueues ?? route.writeQueues;
   }
 
-  /** Fetches the route again. While that fails, the queues last known stay in use. */
-  async refresh(): Promise<void> {
-    await this.fetchQueues().catch(() => undefined);
+  /** Fetches the route again. It never rejects: while the fetch fails, the queues last known stay in use. */
+  refresh(): Promise<void> {
+    return (this.#refreshing ??= this.fetchQueues().then(
+      () => void (this.#refreshing = undefined),
+      (error: unknown) => {
+        this.#refreshing = undefined;
+        this.#context.problems.raise(`route ${this.#topic}`, error, 'NAMESRV_UNREACHABLE');
+        if (this.#queues.isWritable) this.#releaseAwaitingRoute();
+        else this.#reject(this.#awaitingRoute.splice(0), error);
+      },
+    ));
+  }
+
+  /** The periodic refresh, which an idle topic goes without. */
+  async refreshUnlessIdle(): Promise<void> {
+    this.#refreshesSinceUse++;
+    if (!this.isIdle) return this.refresh();
+    this.#isRouteStale = true;
+    this.#context.problems.clear(`route ${this.#topic}`);
+    this.#context.problems.clear(`access ${this.#topic}`);
+  }
+
+  #releaseAwaitingRoute(): void {
+    this.#isRouteStale = false;
+    for (const send of this.#awaitingRoute.splice(0)) this.submit(send);
+  }
+
+  #releaseOrdered(): void {
+    if (this.#retiring.size > 0) return;
+    for (const send of this.#awaitingOrder.splice(0).sort((a, b) => a.sequence - b.sequence)) this.submit(send);
   }
 
   #newBatcher(queue: MessageQueue, window: number): QueueBatcher {
@@ -111,144 +120,51 @@ export class TopicPublisher {
         kind === 'SINGLE' &&
         !first.neverBatched &&
         first.body.length < settings.compressMsgBodyOverHowmuch &&
-        (first.hasKeys || this.#acceptsKeyless) &&
+        (first.hasKeys || this.#sender.acceptsKeyless) &&
         brokers.addedPropertiesOf(queue.brokerName) !== undefined,
       deliver: (sends) => this.#deliver(batcher, sends),
+      discard: (send, error) => this.#reject([send], error),
+      onIdle: () => {
+        if (this.#retiring.delete(batcher)) this.#releaseOrdered();
+      },
     });
     return batcher;
   }
 
-  #orderedBatcher(queue: MessageQueue): QueueBatcher {
-    let batcher = this.#orderedByQueue.get(queue);
-    if (!batcher) {
-      batcher = this.#ordered.get(queueKey(queue)) ?? this.#newBatcher(queue, 1);
-      this.#ordered.set(queueKey(queue), batcher);
-      this.#orderedByQueue.set(queue, batcher);
-    }
-    return batcher;
-  }
-
-  #batcherFor(send: PendingSend): QueueBatcher {
-    const current = this.#unanswered >= RUN_LENGTH ? this.#unordered[this.#turn] : undefined;
-    return current?.hasOpenBatch(send, RUN_LENGTH) ? current : this.#nextBatcher();
-  }
-
-  /** The next queue in turn whose broker is healthy; failing that, one that is not on the broker that has just failed. */
-  #nextBatcher(failedBroker?: string): QueueBatcher {
-    const batchers = this.#unordered;
-    let fallback: QueueBatcher | undefined;
-    for (let left = batchers.length; left > 0; left--) {
-      this.#turn = (this.#turn + 1) % batchers.length;
-      const batcher = batchers[this.#turn] as QueueBatcher;
-      if (!this.#context.brokers.avoids(batcher.queue) && batcher.queue.brokerName !== failedBroker) return batcher;
-      if (!fallback || fallback.queue.brokerName === failedBroker) fallback = batcher;
-    }
-    this.#turn++;
-    return fallback as QueueBatcher;
-  }
-
   /** Makes one request, and settles its sends. It never rejects. */
   async #deliver(batcher: QueueBatcher, sends: Sends): Promise<void> {
+    const { pending, counters, problems } = this.#context;
+    const isOrdered = sends[0].pickQueue !== undefined;
     this.#unanswered += sends.length;
     try {
-      await this.#request(batcher.queue, sends);
-      this.#context.onSettled(sends.length);
+      const again = await this.#sender.send(batcher.queue, sends);
+      if (!again) {
+        counters.sent += pending.remove(sends);
+        if (this.#wasDenied) problems.clear(`access ${this.#topic}`);
+        this.#wasDenied = false;
+      } else if (again === 'one by one' && !(isOrdered && this.#queues.isRemoved(batcher.queue))) {
+        batcher.putBack(sends);
+      } else {
+        for (const send of sends) this.submit(send);
+      }
     } catch (error) {
-      if (shouldResendSingly(sends, error)) {
+      if (error instanceof AccessDeniedError) problems.raise(`access ${this.#topic}`, error);
+      this.#wasDenied ||= error instanceof AccessDeniedError;
+      if (sends.every(({ cancelled }) => cancelled)) {
+        // The batcher discards them, and with them any ordered sends that would be stored after the gap.
         batcher.putBack(sends);
         return;
       }
       // The sends behind these would be stored after a gap in their order, or would each wait for the same timeout.
-      const failsRest = isRetriable(error) && (sends[0].pickQueue !== undefined || !(error instanceof BrokerError));
+      const failsRest = isRetriable(error) && (isOrdered || !(error instanceof BrokerError));
       this.#reject([...sends, ...(failsRest ? batcher.clear() : [])], error);
     } finally {
       this.#unanswered -= sends.length;
     }
   }
 
-  async #request(chosen: MessageQueue, sends: Sends): Promise<void> {
-    const { instance, settings, brokers } = this.#context;
-    const [{ kind, pickQueue, first, batch, resolve }] = sends;
-    let payload: Payload;
-    if (batch) payload = batchPayload(batch);
-    else if (sends.length > 1) payload = autoBatchPayload(sends, brokers.addedPropertiesOf(chosen.brokerName) ?? '');
-    else payload = await singlePayload(first, settings);
-
-    let queue = !pickQueue && brokers.avoids(chosen) ? this.#nextBatcher().queue : chosen;
-    let backoff: Backoff | undefined;
-    for (let retries = settings.retryTimesWhenSendFailed; ; retries--) {
-      const { brokerName } = queue;
-      try {
-        if (first.delay === 'TIMER') await brokers.requireTimers(queue);
-        const request = { producerGroup: settings.producerGroup, queue, ...payload };
-        if (kind === 'ONE_WAY') await instance.sender.sendOneWay(request).then(() => resolve(undefined));
-        else this.#resolve(sends, queue, await instance.sender.send(request, settings.sendMsgTimeoutMs));
-        return;
-      } catch (error) {
-        // A broker that is being drained denies writes, and leaves the route at the same time.
-        const denied = error instanceof AccessDeniedError;
-        if (shouldResendSingly(sends, error) || !(denied || isRetriable(error))) throw error;
-        if (!denied) brokers.failed(brokerName);
-        const refreshed = this.refresh();
-        if (retries === 0) throw error;
-        if (!pickQueue) queue = this.#nextBatcher(brokerName).queue;
-        if (queue.brokerName !== brokerName) continue;
-        if (denied) throw error;
-        // The same broker again: wait a moment, as the route may get a new master or queue count.
-        await (backoff ??= new Backoff(100, 1000)).wait();
-        if (error instanceof BrokerError) await refreshed;
-        if (!pickQueue) queue = this.#nextBatcher(brokerName).queue;
-      }
-    }
-  }
-
-  #resolve(sends: Sends, messageQueue: MessageQueue, reply: SendReply): void {
-    const { brokers, onStored } = this.#context;
-    const [{ first, batch, resolve }] = sends;
-    brokers.answered(messageQueue, reply);
-    this.#acceptsKeyless ||= !batch && !first.hasKeys;
-    const region = onStored && brokers.traceRegionOf(messageQueue.brokerName);
-    const offsetMsgIds = reply.offsetMsgId.split(',');
-    const sendStatus = sendStatusOf(reply.code);
-    const resultOf = (message: CheckedMessage, index: number): SendResult => {
-      const offsetMsgId = offsetMsgIds[index] ?? '';
-      const queueOffset = reply.queueOffset + index;
-      const result = { sendStatus, msgId: message.msgId, offsetMsgId, messageQueue, queueOffset };
-      if (region !== undefined) onStored?.(message, result, region);
-      return result;
-    };
-    if (batch) resolve(batch.map(resultOf));
-    else sends.forEach((send, index) => send.resolve(resultOf(send.first, index)));
-  }
-
   #reject(sends: readonly PendingSend[], error: unknown): void {
     for (const send of sends) send.reject(error);
-    this.#context.onSettled(sends.length);
+    this.#context.counters.failed += this.#context.pending.remove(sends);
   }
-}
-
-/** Whether a batch may have been refused because of one message in it. Each is then sent alone, for its own answer. */
-function shouldResendSingly(sends: Sends, error: unknown): boolean {
-  const overloaded = isRefusal(error, ResponseCode.SYSTEM_BUSY, ResponseCode.SERVICE_NOT_AVAILABLE);
-  return sends.length > 1 && error instanceof BrokerError && !overloaded;
-}
-
-/** The header has no id of its own: with one, some topics would store the batch as a single record. */
-function batchPayload(entries: readonly BatchEntry[]): Payload {
-  return { body: encodeBatch(entries), properties: '', sysFlag: 0, flag: 0, batch: true };
-}
-
-function autoBatchPayload(sends: Sends, addedProperties: string): Payload {
-  return batchPayload(
-    sends.map(({ first: { flag, body, properties } }) => ({ flag, body, properties: properties + addedProperties })),
-  );
-}
-
-async function singlePayload({ body, properties, flag }: CheckedMessage, settings: PublishSettings): Promise<Payload> {
-  if (body.length >= settings.compressMsgBodyOverHowmuch) {
-    const compressed = await compressBody(body, settings.compressType);
-    // A body that grew could exceed the broker's limit, and every consumer would inflate it for nothing.
-    if (compressed.body.length < body.length) return { ...compressed, properties, flag };
-  }
-  return { body, properties, sysFlag: 0, flag };
 }

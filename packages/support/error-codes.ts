@@ -22,6 +22,12 @@ export type ErrorCode =
   | 'TOPIC_NOT_FOUND'
   | 'NO_WRITABLE_QUEUE'
   | 'NO_BROKER'
+  // Producing
+  | 'PRODUCER_FULL'
+  | 'TRANSACTION_NOT_STARTED'
+  | 'TRANSACTION_UNDECIDED'
+  | 'NO_REPLY'
+  | 'RECALL_TOO_LATE'
   // Consuming
   | 'NO_QUEUES_ASSIGNED'
   | 'WAITING_FOR_LOCK'

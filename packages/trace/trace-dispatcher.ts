@@ -6,7 +6,7 @@ import { now, wallClock, within } from '../support/time';
 import { clearTimeout, setTimeout } from '../support/timers';
 import { DEFAULT_REGION } from '../sending/known-brokers';
 import { newMessageId } from '../sending/message-id';
-import type { CheckedMessage, SendResult } from '../sending/pending-send';
+import { type CheckedMessage, newSend, type SendResult } from '../sending/pending-send';
 import { Publisher } from '../sending/publisher';
 
 const FLUSH_MS = 500;
@@ -20,7 +20,7 @@ const CLOSE_WAIT_MS = 1000;
 const WARNING_GAP_MS = 60_000;
 
 const OUTCOME_CODES = { SUCCESS: 0, TIME_OUT: 1, EXCEPTION: 2, FAILED: 4 } as const;
-const MESSAGE_TYPES = { NORMAL: 0, DELAYED: 3 } as const;
+const MESSAGE_TYPES = { NORMAL: 0, HALF: 1, DELAYED: 3 } as const;
 
 const readTag = propertyReader(Property.TAGS);
 const readKeys = propertyReader(Property.KEYS);
@@ -55,6 +55,8 @@ export class TraceDispatcher {
       compressMsgBodyOverHowmuch: 4096,
       compressType: 'ZLIB',
       autoBatch: false,
+      maxPendingMessages: Infinity,
+      maxPendingBytes: Infinity,
     });
   }
 
@@ -86,7 +88,7 @@ export class TraceDispatcher {
     const keys = readKeys(properties);
     const storeHost = instance.routes.knownMaster(messageQueue.brokerName);
     const cost = Math.max(0, wallClock() - createdAt);
-    const type = message.delay ? MESSAGE_TYPES.DELAYED : MESSAGE_TYPES.NORMAL;
+    const type = MESSAGE_TYPES[message.isHalf ? 'HALF' : message.delay ? 'DELAYED' : 'NORMAL'];
     const what = [topic, msgId, readTag(properties), keys, storeHost, body.length];
     const how = [cost, type, offsetMsgId, sendStatus === 'SEND_OK'];
     this.#add(msgId, keys, ['Pub', createdAt, region, group, ...what, ...how]);
@@ -134,11 +136,14 @@ export class TraceDispatcher {
       msgId,
       createdAt,
       shardingKey: undefined,
+      storesShardingKey: false,
       delay: undefined,
+      isHalf: false,
+      unansweredAttempts: undefined,
       neverBatched: true,
       hasKeys: true,
     };
-    new Promise((resolve, reject) => this.#publisher.submit({ kind: 'SINGLE', first, resolve, reject }))
+    new Promise((resolve, reject) => this.#publisher.submit(newSend('SINGLE', [first], undefined, resolve, reject)))
       .catch((error: unknown) => this.#warn(error))
       .finally(() => this.#inFlight--);
   }

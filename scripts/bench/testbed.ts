@@ -26,6 +26,10 @@ const BROKER_CONFIG = {
   defaultMessageRequestMode: 'POP',
   accessMessageInMemoryMaxRatio: '100',
   messageDelayLevel: Array(18).fill('0s').join(' '),
+  // RocketMQ's defaults, which the test settings shorten.
+  transactionTimeOut: '6000',
+  transactionCheckInterval: '30000',
+  transactionOpBatchInterval: '3000',
 };
 
 /** The messages that a case works on. `queues` is per topic, and `count` is over all topics. */

@@ -13,6 +13,13 @@ export const TEST_SETTINGS: Settings = {
   waitTimeMillsInSendQueue: 5000,
   // Each flush compares the whole 38 MB timer wheel, which by default keeps an idle 5.x broker busy.
   timerFlushIntervalMs: 600_000,
+  // An open transaction is checked after about a second, and not after half a minute or more.
+  transactionTimeOut: 1000,
+  transactionCheckInterval: 500,
+  transactionCheckMax: 60,
+  // By default 5.x records outcomes up to 3 s late, and with the times above would check finished transactions.
+  transactionOpBatchInterval: 50,
+  recallMessageEnable: true,
   // A slave is sent nothing until its first report, by default after 5 s.
   haSendHeartbeatInterval: 200,
 };

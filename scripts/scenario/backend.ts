@@ -5,6 +5,14 @@ import { type RealCluster, startCluster, usualFailover } from '../cluster';
 /** The mock's delay for every level. Real test clusters have 1 s. */
 export const MOCK_DELAY_MS = 50;
 
+/** As on real test clusters, but with shorter times. */
+const PRODUCER_SETTINGS = {
+  transactionTimeOutMs: 200,
+  transactionCheckIntervalMs: 100,
+  transactionCheckMax: 300,
+  recallMessageEnable: true,
+};
+
 /** What a private cluster has. */
 export interface OwnClusterOptions {
   /** How many masters. Default 1. */
@@ -43,7 +51,7 @@ export function release(): Release {
 
 export async function startMock({ brokers, slave, failover, mock: options }: OwnClusterOptions): Promise<Backend> {
   const delayLevelsMs = Array<number>(18).fill(MOCK_DELAY_MS);
-  const defaults = { version: release(), brokers, slaves: slave, failover, delayLevelsMs };
+  const defaults = { version: release(), brokers, slaves: slave, failover, delayLevelsMs, ...PRODUCER_SETTINGS };
   const mock = await MockCluster.start({ ...defaults, ...options });
   return { version: releaseRule(options?.version ?? release(), 'version'), namesrvAddr: mock.namesrvAddr, mock };
 }

@@ -1,7 +1,13 @@
 import { MASTER_ID, Permission, RequestCode, ResponseCode, VERSION_5 } from '../../packages/protocol/codes';
 import type { QueueData } from '../../packages/protocol/bodies';
 import type { MessageQueue } from '../../packages/protocol/message-queue';
-import { AUTO_CREATE_TOPIC, MAX_GROUP_LENGTH, NAME_PATTERN, TRACE_TOPIC } from '../../packages/protocol/names';
+import {
+  AUTO_CREATE_TOPIC,
+  MAX_GROUP_LENGTH,
+  NAME_PATTERN,
+  replyTopicOf,
+  TRACE_TOPIC,
+} from '../../packages/protocol/names';
 import { type Command, Flag, HeaderEncoding, type Payload, presentFields } from '../../packages/remoting/command';
 import { quote } from '../../packages/support/errors';
 import type { Clock } from '../clock';
@@ -15,6 +21,7 @@ import { type Group, MemberTable } from './member-table';
 import { MessageStore } from './message-store';
 import { OffsetTable } from './offset-table';
 import { PopTable } from './pop-table';
+import { ProducerTable } from './producer-table';
 
 export const CLUSTER_NAME = 'DefaultCluster';
 const READ_WRITE = Permission.READ | Permission.WRITE;
@@ -59,6 +66,7 @@ export class Broker {
   readonly pops: PopTable;
   readonly listedMasters: BrokerContext['listedMasters'];
   readonly members = new MemberTable((group) => this.#announce(group));
+  readonly producers = new ProducerTable();
   /** Cancels each pull that is being held. */
   readonly heldPulls = new Set<() => void>();
   readonly freezer = new Freezer();
@@ -89,9 +97,14 @@ export class Broker {
       port: 0,
       interceptors,
       handle: this.freezer.guard((request, peer) => handle(this, request, peer)),
-      onClose: (peer) => this.freezer.onClose(() => this.members.remove(peer)),
+      onClose: (peer) =>
+        this.freezer.onClose(() => {
+          this.members.remove(peer);
+          this.producers.remove(peer);
+        }),
     });
     this.ensureTopic(TRACE_TOPIC, 1);
+    this.ensureTopic(replyTopicOf(CLUSTER_NAME), 1);
     if (settings.autoCreateTopicEnable) this.ensureTopic(AUTO_CREATE_TOPIC, 8, READ_WRITE | Permission.INHERIT);
   }
 
@@ -170,6 +183,7 @@ export class Broker {
     this.running = false;
     this.freezer.thaw(false);
     this.members.clear();
+    this.producers.clear();
     for (const cancel of this.heldPulls) cancel();
     this.locks.clear();
     this.offsets.shutDown({ loseRecent: loseRecentCommits });

@@ -3,19 +3,28 @@ import { OperatorRequests } from '../requests';
 import { consumeStats, createGroup, createTopic, deleteTopic, memberOffsets, resetOffset, runningInfo } from './admin';
 import { queryAssignment, setMode } from './assignment';
 import type { RequestHandler } from './broker';
+import { brokerConfig } from './broker-config';
 import { allGroupSettings, groupSettings } from './group-settings';
 import { checkSubscription, heartbeat, listConnections, listMembers, lock, unlock, unregister } from './membership';
 import { commitOffset, maxOffset, minOffset, queryOffset, searchOffset } from './offsets';
 import { notification, pop, since5 } from './pop';
 import { ack, batchAck, changeInvisibleTime } from './pop-acks';
 import { pull } from './pull';
+import { recall } from './recall';
 import { notModelled } from './replies';
+import { sendReply } from './reply';
 import { send, sendBack } from './send';
+import { endTransaction } from './transactions';
 
 const handlers: Readonly<Record<number, RequestHandler>> = {
   [RequestCode.SEND_MESSAGE]: send,
   [RequestCode.SEND_MESSAGE_V2]: send,
   [RequestCode.SEND_BATCH_MESSAGE]: send,
+  [RequestCode.SEND_REPLY_MESSAGE]: sendReply,
+  [RequestCode.SEND_REPLY_MESSAGE_V2]: sendReply,
+  [RequestCode.END_TRANSACTION]: endTransaction,
+  [RequestCode.RECALL_MESSAGE]: recall,
+  [RequestCode.GET_BROKER_CONFIG]: brokerConfig,
   [RequestCode.CONSUMER_SEND_MSG_BACK]: sendBack,
   [RequestCode.PULL_MESSAGE]: pull,
   [RequestCode.LITE_PULL_MESSAGE]: pull,

@@ -45,6 +45,9 @@ function withDefaults(subscription: Partial<SubscriptionData>): SubscriptionData
 export const heartbeat: RequestHandler = (broker, { body, version }, peer) => {
   const beat = parseBody(body) as Partial<HeartbeatBody> & { withoutSub?: boolean };
   if (beat.withoutSub) throw notModelled('heartbeats without subscriptions');
+  for (const { groupName } of beat.producerDataSet ?? []) {
+    broker.producers.register(peer, text(beat.clientID, 'clientID'), text(groupName, 'groupName'));
+  }
   for (const data of beat.consumerDataSet ?? []) {
     const config = broker.findGroup(text(data.groupName, 'groupName'));
     if (config) broker.ensureTopic(retryTopicOf(data.groupName), config.retryQueueNums);
@@ -56,7 +59,8 @@ export const heartbeat: RequestHandler = (broker, { body, version }, peer) => {
 };
 
 export const unregister: RequestHandler = (broker, { ext }, peer) => {
-  const { consumerGroup } = readFields(Requests.unregister.fields, ext);
+  const { clientID, consumerGroup, producerGroup } = readFields(Requests.unregister.fields, ext);
+  if (producerGroup !== undefined) broker.producers.unregister(peer, clientID, producerGroup);
   if (consumerGroup !== undefined) broker.members.remove(peer, consumerGroup);
   return success();
 };

@@ -81,11 +81,21 @@ export class ConsumeQueue {
   }
 }
 
+/** A delayed message that is not yet due. */
+export interface DelayedRecord {
+  readonly topic: string;
+  readonly dueAt: number;
+  readonly record: NewRecord;
+  readonly cancel: () => void;
+}
+
 /** The messages of a master, which its slave shares. They survive a restart. */
 export class MessageStore {
   readonly log: CommitLog;
   /** Delayed messages that are not yet due. */
-  readonly delayed = new Set<{ readonly topic: string; readonly dueAt: number }>();
+  readonly delayed = new Set<DelayedRecord>();
+  /** The offsets of the half messages that have no outcome, in their queue. */
+  readonly openHalves = new Set<number>();
   readonly #clock: Clock;
   readonly #queues = new Map<string, ConsumeQueue>();
 
@@ -110,11 +120,10 @@ export class MessageStore {
   }
 
   appendAt(dueAt: number, record: NewRecord): void {
-    const entry = { topic: record.topic, dueAt };
+    const entry = { topic: record.topic, dueAt, record, cancel: () => void this.delayed.delete(entry) };
     this.delayed.add(entry);
     this.#clock.schedule(dueAt, () => {
-      this.delayed.delete(entry);
-      this.append(record);
+      if (this.delayed.delete(entry)) this.append(record);
     });
   }
 

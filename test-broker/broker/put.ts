@@ -18,7 +18,12 @@ export type Incoming = Omit<NewRecord, 'properties' | 'storeHost'> & { propertie
 export interface Receipt {
   readonly offsetMsgId: string;
   readonly queueOffset: number;
+  /** For a timed message. */
+  readonly timerDueAt: number | undefined;
 }
+
+/** The start of the second in which a real broker keeps a timed message. The mock delivers it at its exact time. */
+export const slotOf = (dueAt: number): number => Math.ceil(dueAt / 1000 - 1) * 1000;
 
 export const illegal = (remark: string): Refusal => new Refusal(ResponseCode.MESSAGE_ILLEGAL, remark);
 
@@ -61,6 +66,7 @@ export function prepare(broker: Broker, message: Incoming): () => Receipt {
     return store.log.read(position, (reader, at) => ({
       offsetMsgId: reader.offsetMsgId(at),
       queueOffset: reader.queueOffset(at),
+      timerDueAt: delay?.topic === TIMER_TOPIC ? delay.dueAt : undefined,
     }));
   };
 }

@@ -1,5 +1,5 @@
 import { decodeBatch } from '../../packages/protocol/batch';
-import { Permission, ResponseCode } from '../../packages/protocol/codes';
+import { MessageFlag, Permission, ResponseCode } from '../../packages/protocol/codes';
 import { readFields, type Values } from '../../packages/protocol/fields';
 import {
   deadLetterTopicOf,
@@ -10,6 +10,7 @@ import {
   retryTopicOf,
 } from '../../packages/protocol/names';
 import { decodeProperties, type Properties, Property } from '../../packages/protocol/properties';
+import { encodeRecallHandle } from '../../packages/protocol/recall-handle';
 import { Requests } from '../../packages/protocol/requests';
 import type { Command, ExtFields } from '../../packages/remoting/command';
 import { quote } from '../../packages/support/errors';
@@ -18,8 +19,9 @@ import { readyToView } from '../messages';
 import { expandFields } from '../wire/interceptors';
 import { Refusal, replyTo } from '../wire/peer';
 import { type Broker, CLUSTER_NAME, type RequestHandler, type TopicConfig } from './broker';
-import { checkBodySize, illegal, LEVEL_TOPIC, prepare } from './put';
+import { checkBodySize, illegal, LEVEL_TOPIC, prepare, slotOf } from './put';
 import { notModelled, success } from './replies';
+import { storeHalf } from './transactions';
 
 /** Clients from 3.4.9 on may override the group's retry limit. */
 const OWN_RETRY_LIMIT_VERSION = 121;
@@ -32,7 +34,7 @@ export function checkTopicName(broker: Broker, topic: string): void {
   throw broker.invalid(`The topic ${quote(topic)} is too long, or has an illegal character.`);
 }
 
-const REGION = { [Property.REGION]: 'DefaultRegion', [Property.TRACE_ON]: 'true' };
+export const REGION = { [Property.REGION]: 'DefaultRegion', [Property.TRACE_ON]: 'true' };
 
 function checkTakesSends({ isV5, isMaster }: Broker): void {
   if (isV5 && !isMaster) throw new Refusal(ResponseCode.SYSTEM_BUSY, 'A slave takes no sends.');
@@ -55,10 +57,12 @@ function store(broker: Broker, fields: Send, request: Command, bornHost: string)
   const { sysFlag, bornTimestamp, flag, reconsumeTimes = 0 } = fields;
   const { readQueueNums, writeQueueNums } = topicFor(broker, fields);
   if (fields.queueId >= Math.max(readQueueNums, writeQueueNums)) {
-    throw broker.invalid(`${quote(fields.topic)} has no queue ${fields.queueId}.`);
+    // Clients recognise this refusal by its first words.
+    throw broker.invalid(`request queueId[${fields.queueId}] is illegal: ${quote(fields.topic)} has no such queue.`);
   }
   const properties = stamp(broker, decodeProperties(fields.properties ?? ''));
-  if (properties[Property.TRANSACTION_PREPARED] === 'true') throw notModelled('transactional messages');
+  const isHalf = properties[Property.TRANSACTION_PREPARED] === 'true' && !fields.batch;
+  if (fields.batch && sysFlag & MessageFlag.TRANSACTION_ROLLBACK) throw illegal('A batch cannot be a transaction.');
   let place = { topic: fields.topic, queueId: fields.queueId < 0 ? randomBelow(writeQueueNums) : fields.queueId };
   let entries = [{ flag, body: request.body, properties }];
   let transactionId: string | undefined;
@@ -74,9 +78,16 @@ function store(broker: Broker, fields: Send, request: Command, bornHost: string)
     }
   }
   const origin = { sysFlag, bornTimestamp, bornHost, reconsumeTimes };
-  const receipts = entries.map((entry) => prepare(broker, { ...place, ...origin, ...entry })).map((put) => put());
+  const messages = entries.map((entry) => ({ ...place, ...origin, ...entry }));
+  const receipts = isHalf
+    ? messages.map((message) => storeHalf(broker, message))
+    : messages.map((message) => prepare(broker, message)).map((put) => put());
   const msgId = receipts.map(({ offsetMsgId }) => offsetMsgId).join();
-  return { msgId, queueId: place.queueId, queueOffset: receipts[0]?.queueOffset, transactionId };
+  const { queueOffset, timerDueAt } = receipts[0] ?? {};
+  const target = { topic: place.topic, brokerName: broker.brokerName, msgId: transactionId ?? '', possibleCopies: [] };
+  const isRecallable = timerDueAt !== undefined && !isRetryTopic(place.topic);
+  const recallHandle = isRecallable ? encodeRecallHandle({ ...target, dueAt: slotOf(timerDueAt) + 1 }) : undefined;
+  return { msgId, queueId: place.queueId, queueOffset, transactionId, recallHandle };
 }
 
 /** Adds, in place, the properties that a broker adds to whatever it is sent. */
@@ -84,7 +95,7 @@ export function stamp(broker: Broker, properties: Properties): Properties {
   return Object.assign(properties, broker.isV5 && REGION, { CLUSTER: CLUSTER_NAME });
 }
 
-function topicFor(broker: Broker, { topic, defaultTopic, defaultTopicQueueNums }: Send): TopicConfig {
+export function topicFor(broker: Broker, { topic, defaultTopic, defaultTopicQueueNums }: Send): TopicConfig {
   checkTopicName(broker, topic);
   if (topic === LEVEL_TOPIC) throw new Refusal(ResponseCode.NO_PERMISSION, `${topic} takes no sends.`);
   const model = broker.topics.get(defaultTopic);

@@ -7,9 +7,9 @@ import { OwnCluster, type ScenarioCluster } from '../../scripts/scenario/scenari
 import { pullFields, RawClient, sendFields } from '../raw-client.fixture';
 
 /** Header fields whose values depend on the server's address or history. */
-const PLACE_FIELDS = ['msgId'];
-/** 5.x header fields for features that the mock does not have: static topics, units, recall and heartbeat v2. */
-const UNMODELLED = /^(offsetDelta|topicSysFlag|groupSysFlag|recallHandle|IS_SUB_CHANGE|IS_SUPPORT_HEART_BEAT_V2)$/;
+const PLACE_FIELDS = ['msgId', 'recallHandle'];
+/** 5.x header fields for features that the mock does not have: static topics, units and heartbeat v2. */
+const UNMODELLED = /^(offsetDelta|topicSysFlag|groupSysFlag|IS_SUB_CHANGE|IS_SUPPORT_HEART_BEAT_V2)$/;
 
 /** One side of a comparison: raw requests to broker-a, and a transcript of what came back. */
 export class Side {

@@ -62,9 +62,15 @@ interface Interceptor {
 
 type Next = () => Answer | Promise<Answer>;
 
+const COMPACT_SENDS: readonly number[] = [
+  RequestCode.SEND_MESSAGE_V2,
+  RequestCode.SEND_BATCH_MESSAGE,
+  RequestCode.SEND_REPLY_MESSAGE_V2,
+];
+
 /** The header of a request, with the one-letter fields of a compact send under their long names too. */
 export function expandFields({ code, ext }: Command): Command['ext'] {
-  if (code !== RequestCode.SEND_MESSAGE_V2 && code !== RequestCode.SEND_BATCH_MESSAGE) return ext;
+  if (!COMPACT_SENDS.includes(code)) return ext;
   const fields = { ...ext };
   for (const [name, letter] of SEND_FIELD_LETTERS) fields[name] ??= ext[letter];
   return fields;
