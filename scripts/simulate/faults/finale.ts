@@ -27,10 +27,22 @@ export function drawFinale(world: World, dice: Dice): Finale {
 
 function drawChange({ places }: World, dice: Dice): Action {
   const [place, gapMs] = [dice.pick(places), dice.between(-1000, 1000)];
-  const kind = dice.pick(places.length > 1 ? ['leave', 'leave', 'deploy', 'roll'] : ['deploy']);
+  const kind = dice.pick(places.length > 1 ? ['leave', 'shrink', 'shrink', 'shrink', 'deploy', 'roll'] : ['deploy']);
   if (kind === 'deploy') return { text: `deploy ${place.name}`, run: ({ fleet }) => fleet.deploy(place, gapMs) };
   if (kind === 'leave') {
     return { text: `${place.name} leaves`, run: ({ fleet }) => Promise.resolve(fleet.current(place)?.stop()) };
+  }
+  if (kind === 'shrink') {
+    // The one that stays has to take queues on every broker, also on those that it has not used since the faults.
+    return {
+      text: `every place but ${place.name} leaves`,
+      run: async ({ fleet, scheduler }) => {
+        for (const other of places.filter((it) => it !== place)) {
+          fleet.current(other)?.stop();
+          await scheduler.sleep(Math.abs(gapMs));
+        }
+      },
+    };
   }
   return {
     text: 'deploy every place in turn',
