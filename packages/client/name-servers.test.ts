@@ -100,12 +100,15 @@ test.each([
   await expect(queuesAt([bad.address, good.address])).rejects.toMatchObject({ retriable: true });
 });
 
+/** These name servers list no broker on which a group's start on a missing topic could be stored. */
+const FROM_THE_START = { consumeFromWhere: 'CONSUME_FROM_FIRST_OFFSET' };
+
 test('a name server that does not answer is waited for once, and not asked again while another serves', async () => {
   jest.spyOn(Math, 'random').mockReturnValue(0);
   await using silent = await serveFrames(() => undefined);
   await using good = await serveFrames(({ ext }) => (ext.topic === 't' ? ROUTE : NO_SUCH_TOPIC));
   const options = { namesrvAddr: [silent.address, good.address], consumerGroup: 'g', requestTimeoutMs: 300 };
-  await using consumer = pullConsumer(options, 'absent');
+  await using consumer = pullConsumer({ ...options, ...FROM_THE_START }, 'absent');
   await consumer.start();
   expect(await consumer.fetchMessageQueues('t')).toEqual(QUEUES);
   await expect(consumer.fetchMessageQueues('other')).rejects.toMatchObject({ code: 'TOPIC_NOT_FOUND' });
@@ -121,7 +124,10 @@ test("when the name server's name is repointed and the old one stays up, empty, 
     .mockImplementation((host, ...rest) =>
       host === 'mq.test' ? process.nextTick(rest.at(-1), null, [target]) : lookup(host, ...rest),
     );
-  await using consumer = pullConsumer({ namesrvAddr: `mq.test:${old.port}`, consumerGroup: 'g' }, 'absent');
+  await using consumer = pullConsumer(
+    { namesrvAddr: `mq.test:${old.port}`, consumerGroup: 'g', ...FROM_THE_START },
+    'absent',
+  );
   await consumer.start();
   // New connections now reach the replacement, while the old one is still served.
   old.server.close();

@@ -24,9 +24,10 @@ const IN_FLIGHT_PER_BROKER = 128;
 /** How many brokers one attempt of the fallback tries. */
 const FALLBACK_BROKERS = 3;
 
-/** The shortest default delay level that waits at least `delayMs`, or the longest there is. */
-export function delayLevelFor(delayMs: number): number {
-  return DELAY_LEVELS_MS.findIndex((levelMs) => levelMs >= delayMs) + 1 || DELAY_LEVELS_MS.length;
+/** The level with the shortest delay of at least `delayMs`, or else the one with the longest delay. */
+function delayLevelFor(delayMs: number, levelsMs: readonly number[] = DELAY_LEVELS_MS): number {
+  const longEnough = levelsMs.filter((levelMs) => levelMs >= delayMs);
+  return levelsMs.indexOf(longEnough.length > 0 ? Math.min(...longEnough) : Math.max(...levelsMs)) + 1;
 }
 
 /** The level at which a message waits for its next attempt, unless the user has named a delay. */
@@ -48,6 +49,11 @@ export class SendBack {
     this.#health = health;
   }
 
+  /** The delay levels of the message's broker, if they can be read. */
+  delayLevelsOf(message: MessageExt): Promise<readonly number[] | undefined> {
+    return this.#instance.delayLevels.of(message.messageQueue.brokerName);
+  }
+
   /** Resolves only once a broker has stored the copy. The caller has decided between retry and dead letter. */
   async send(message: MessageExt, delayLevel: number): Promise<void> {
     // The entries of an inner batch share one stored record, so the broker would copy them all.
@@ -60,12 +66,20 @@ export class SendBack {
 
   /**
    * One attempt for a message of an owned queue, which leaving that queue waits for. A failure is reported.
+   * @param delay a level, or a time that is rounded up to one of the broker's levels
    * @param onStored runs before the queue counts as idle
    */
-  async attempt(queue: HeldQueue, message: MessageExt, delayLevel: number, onStored: () => void): Promise<boolean> {
+  async attempt(
+    queue: HeldQueue,
+    message: MessageExt,
+    delay: number | { delayMs: number },
+    onStored: () => void,
+  ): Promise<boolean> {
     queue.gate.enter();
     try {
       return await this.#inLine(queue, async () => {
+        const delayLevel =
+          typeof delay === 'number' ? delay : delayLevelFor(delay.delayMs, await this.delayLevelsOf(message));
         // Once the queue is aborted its next owner gets the message, and a copy would make two.
         if (queue.aborted) return false;
         await this.send(message, delayLevel);

@@ -3,7 +3,7 @@ import { nextTurn, within } from '../../support/time';
 import { HAND_BACK_MS } from '../group/timings';
 import type { HeldQueue } from '../held-queue';
 import type { ProcessQueue } from '../pull/process-queue';
-import { delayLevelFor, UNCOUNTED } from '../send-back';
+import { UNCOUNTED } from '../send-back';
 import { ConsumeMessageService } from './consume-message-service';
 
 const AFTER_REFUSAL_MS = 5000;
@@ -28,8 +28,8 @@ export class ConsumeMessageConcurrentlyService extends ConsumeMessageService {
     // The retry topic is the whole group's, and in broadcast only this member has failed.
     if (config.messageModel === 'BROADCASTING') return this.retryLocally(queue, message, delayMs);
     if (queue.retryOnBroker && (await queue.retryOnBroker(message, delayMs))) return;
-    const level = delayMs === undefined ? 0 : delayLevelFor(delayMs);
-    const isStored = await sendBack.attempt(queue, message, level, () => queue.complete(message));
+    const delay = delayMs === undefined ? 0 : { delayMs };
+    const isStored = await sendBack.attempt(queue, message, delay, () => queue.complete(message));
     if (!isStored) await this.retryLocally(queue, message, AFTER_REFUSAL_MS);
   }
 }

@@ -64,7 +64,9 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
   async sendMessageBack(message: MessageExt, delayLevel: number): Promise<void> {
     const { sendBack } = this.requireRunning('send a message back');
     if (!(message instanceof MessageExt)) refuse('The message', 'one that a consumer received', message);
-    integer(DEAD_LETTER, DELAY_LEVELS_MS.length)(delayLevel, 'delayLevel');
+    const isBeyondDefault = delayLevel > DELAY_LEVELS_MS.length;
+    const levels = isBeyondDefault ? await sendBack.delayLevelsOf(message) : undefined;
+    integer(DEAD_LETTER, (levels ?? DELAY_LEVELS_MS).length)(delayLevel, 'delayLevel');
     if (delayLevel !== DEAD_LETTER && this.config.messageModel === 'BROADCASTING') {
       throw new IllegalStateError('A broadcast group reads no retry topic. Use context.retry(message).');
     }

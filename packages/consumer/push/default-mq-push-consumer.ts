@@ -49,7 +49,7 @@ export class DefaultMQPushConsumer extends Consumer {
   /**
    * Stores a copy of a message in the group's retry topic. It does not settle the original; inside a listener,
    * `context.retry` does both.
-   * @param delayLevel 1 to 18; 0 to wait longer with each attempt; -1 for the dead-letter topic
+   * @param delayLevel one of the broker's levels, by default 1 to 18; 0 to wait longer with each attempt; -1 for the dead-letter topic
    */
   sendMessageBack(message: MessageExt, delayLevel = 0): Promise<void> {
     return this.#impl.sendMessageBack(message, delayLevel);

@@ -80,6 +80,8 @@ test.concurrent(
   async () => {
     const { group, start, idle } = await stage(cluster, ['a', 'b', 'c', 'd']);
     const faults = await cluster.faults();
+    // A broker that does not show its delay levels is taken to have the default ones.
+    faults.intercept(RequestCode.GET_BROKER_CONFIG, ({ reply }) => reply({ code: 16 }));
     const sendBacks = faults.intercept(RequestCode.CONSUMER_SEND_MSG_BACK);
     const listener = (messages, context) => {
       if (messages[0].reconsumeTimes > 0) return;
@@ -96,7 +98,7 @@ test.concurrent(
     await until(() => consumer.seen.length === 6, 'the retries');
     await idle();
     expect(attempts(consumer).sort()).toEqual(['a0', 'b0', 'b1', 'c0', 'd0', 'd1']);
-    expect(sendBacks.requests.map(({ ext }) => ext.delayLevel)).toEqual(['2', '-1', '0']);
+    expect(sendBacks.requests.map(({ ext }) => ext.delayLevel).sort()).toEqual(['-1', '0', '2']);
   },
 );
 
