@@ -15,6 +15,7 @@ import type { Link } from './machine/network';
 import { produce } from './producer-process';
 import { Stage } from './stage';
 import type { Moment } from './trace';
+import { transact } from './transactions';
 import { drawWorld, type Group, sendsBack, type World } from './world';
 
 const WATCH_MS = 1000;
@@ -70,6 +71,7 @@ async function play(stage: Stage, faults: readonly Fault[], finale: Finale): Pro
     }
   }
   const producing = produce(stage);
+  const transacting = transact(stage);
   for (const place of world.places) void fleet.fill(place);
   void watch(stage);
 
@@ -91,7 +93,7 @@ async function play(stage: Stage, faults: readonly Fault[], finale: Finale): Pro
   await scheduler.sleep(history.finale.pauseMs + AFTERMATH_MS);
   for (const group of world.groups) reportStatus(stage, group);
 
-  await close(stage, producing);
+  await close(stage, producing, transacting);
 }
 
 const halfOpen = ({ network }: Stage): Link[] =>
@@ -133,7 +135,7 @@ function reportStatus(stage: Stage, group: Group): void {
   for (const complaint of complaintsAbout(stage, group)) stage.report('status', complaint, group.name);
 }
 
-async function close(stage: Stage, producing: Promise<void>): Promise<void> {
+async function close(stage: Stage, producing: Promise<void>, transacting: Promise<void>): Promise<void> {
   const { world, scheduler, history, fleet } = stage;
   history.closedAt = scheduler.now;
   const processes = fleet.alive();
@@ -147,5 +149,6 @@ async function close(stage: Stage, producing: Promise<void>): Promise<void> {
   for (const queue of queuesInUse(stage)) history.queues.add(queueKey(queue));
   const ownTopics = world.groups.flatMap(({ name }) => [retryTopicOf(name), deadLetterTopicOf(name)]);
   for (const topic of [...topics, ...ownTopics]) stage.noteRecords(topic);
+  await transacting;
   await stage.cluster.stop();
 }

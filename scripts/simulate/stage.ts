@@ -12,6 +12,7 @@ import { Host, type Machinery } from './machine/host';
 import { Network } from './machine/network';
 import { Scheduler } from './machine/scheduler';
 import { Trace } from './trace';
+import { TRANSACTION_SETTINGS } from './transactions';
 import type { World } from './world';
 
 const CLUSTER = { name: 'cluster', address: '127.0.0.1', latencyMs: 0, skewMs: 0 };
@@ -47,7 +48,7 @@ export class Stage implements Machinery {
   async startCluster(): Promise<void> {
     const { world, history, scheduler } = this;
     const { MockCluster } = this.programs.mock(new Host(this, CLUSTER).platform);
-    const cluster = (this.cluster = await MockCluster.start(world.cluster));
+    const cluster = (this.cluster = await MockCluster.start({ ...world.cluster, ...TRANSACTION_SETTINGS }));
     for (const server of [...world.nameServers, ...cluster.brokerServers.map(({ name }) => name)]) {
       this.network.names.set(Number(cluster.addressOf(server).split(':')[1]), server);
     }
