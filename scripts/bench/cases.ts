@@ -3,6 +3,7 @@ import { CONTAINER_CASES } from './container-cases';
 import type { Codec } from './job';
 import { MOCK_CASES } from './mock-cases';
 import { POP_CASES } from './pop-cases';
+import { EXCHANGE_CASES } from './producer-cases';
 import { FILTERS, silence, sink, trickle } from './stages';
 import { TAIL_CASES } from './tail-cases';
 import { STARTUP_CASES } from './startup-cases';
@@ -117,6 +118,7 @@ export const CASE_SETS: readonly CaseSet[] = [
       { name: 'proxy', title: 'Through the proxy, 1 KiB', setup: 'proxy', data: KIB_FEWER },
     ],
   },
+  EXCHANGE_CASES,
   POP_CASES,
   CONTAINER_CASES,
   STARTUP_CASES,
