@@ -1,8 +1,9 @@
 import { createServer } from 'node:http';
 import { DefaultMQProducer } from 'rocketmq-remoting';
-import { MockCluster } from 'rocketmq-remoting/testing';
+import { MockCluster, RequestCode } from 'rocketmq-remoting/testing';
 import { until } from '../../scripts/scenario';
 import { listen } from '../remoting/server.fixture';
+import { RawClient } from '../../test-broker/raw-client.fixture';
 import { failureOf, pushConsumer, received, started, startProducer } from './clients.fixture';
 
 async function addressServer(answer) {
@@ -26,6 +27,19 @@ test.concurrent('name servers come from the URL, follow its list, and outlast th
   await until(() => producer.send({ topic: 'b', body: 'x' }));
   await server.close();
   await producer.send({ topic: 'c', body: 'x' });
+});
+
+test.concurrent("a consumer's running info names the address server without its query", async () => {
+  await using cluster = await MockCluster.start({ topics: { a: 1 } });
+  await using server = await addressServer((response) => response.end(cluster.namesrvAddr));
+  await using consumer = await started(pushConsumer({ namesrvAddr: server.url, consumerGroup: 'g' }, 'a'));
+  cluster.publish({ topic: 'a', body: 'x' });
+  await received(consumer, 1);
+  using operator = Object.assign(new RawClient(cluster), { [Symbol.dispose]: () => operator.close() });
+  const fields = { consumerGroup: 'g', clientId: cluster.members('g')[0] };
+  const { body } = await operator.request(RequestCode.GET_CONSUMER_RUNNING_INFO, fields);
+  expect(String(body)).toContain(`"http://${server.address}/rocketmq/nsaddr"`);
+  expect(String(body)).not.toContain('hunter2');
 });
 
 test.concurrent.each([

@@ -1,7 +1,7 @@
 import type { ClientRequest, IncomingMessage } from 'node:http';
 import { ConnectionError, messageOf, ProtocolError, quote, RocketMQError } from '../support/errors';
 import { clearTimeout, setTimeout } from '../support/timers';
-import { readAddress, splitEntries } from './namesrv-address';
+import { publicAddress, readAddress, splitEntries } from './namesrv-address';
 
 const TIMEOUT_MS = 3000;
 const MAX_BODY_BYTES = 64 * 1024;
@@ -9,13 +9,13 @@ const MAX_BODY_BYTES = 64 * 1024;
 /** An HTTP server that answers a GET with the name servers, such as `10.0.0.1:9876;10.0.0.2:9876`. */
 export class AddressServer {
   readonly #url: URL;
-  /** For messages. It leaves out the query, which may hold a token. */
+  /** For messages. */
   readonly #name: string;
   #request: ClientRequest | undefined;
 
   constructor(url: string) {
     this.#url = new URL(url);
-    this.#name = `The address server ${quote(this.#url.origin + this.#url.pathname)}`;
+    this.#name = `The address server ${quote(publicAddress(url))}`;
   }
 
   /** Call it once at a time. Redirects are not followed, so no request goes to a host that the user did not name. */

@@ -9,6 +9,13 @@ const EXAMPLE = `'127.0.0.1:9876'`;
 /** Whether an entry of `namesrvAddr` is the URL of an address server. With no path, a URL names a name server. */
 export const isAddressServerUrl = (entry: string): boolean => /^https?:\/\/[^\s/;,]+\/[^\s;,，；]/i.test(entry.trim());
 
+/** An entry of `namesrvAddr` as others may see it: a URL loses its query, which may hold a token. */
+export function publicAddress(entry: string): string {
+  if (!isAddressServerUrl(entry)) return entry;
+  const { origin, pathname } = new URL(entry);
+  return origin + pathname;
+}
+
 /** The `namesrvAddr` option, as a list of `host:port`, or as a list of the one URL of an address server. */
 export const namesrvAddrRule: Rule<string[]> = (value, name) => {
   const given = value ?? process.env.NAMESRV_ADDR ?? [];

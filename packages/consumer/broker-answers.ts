@@ -1,4 +1,5 @@
 import type { GroupMember } from '../client/group-member';
+import { publicAddress } from '../client/namesrv-address';
 import type { PopQueueInfo, ProcessQueueInfo, RunningInfoBody } from '../protocol/bodies';
 import { type MessageQueue, queueKey } from '../protocol/message-queue';
 import type { RocketMQError } from '../support/errors';
@@ -65,7 +66,7 @@ export class BrokerAnswers implements GroupMember {
         PROP_CONSUME_TYPE: traits.consumeType,
         PROP_CONSUMEORDERLY: String(traits.orderly),
         PROP_CONSUMER_START_TIMESTAMP: String(this.#startedAt),
-        PROP_NAMESERVER_ADDR: config.namesrvAddr.join(';'),
+        PROP_NAMESERVER_ADDR: config.namesrvAddr.map(publicAddress).join(';'),
         PROP_CLIENT_VERSION: 'rocketmq-remoting',
         consumerGroup: this.consumerGroup,
         messageModel: config.messageModel,
