@@ -42,10 +42,9 @@ export function toHalfMessage(core: ProducerCore, message: CheckedMessage): Chec
 }
 
 /** The half that a send has just stored. */
-export function halfOf({ instance }: ProducerCore, result: SendResult): Half {
+export function halfOf({ instance }: ProducerCore, { sentTo: address = '' }: CheckedMessage, result: SendResult): Half {
   const { msgId, offsetMsgId, queueOffset } = result;
   const { topic, brokerName } = result.messageQueue;
-  const address = instance.routes.knownMaster(brokerName) ?? '';
   const connection = instance.transport.remoting.current(address);
   const commitLogOffset = String(BigInt(`0x0${offsetMsgId.slice(-16)}`));
   return {
@@ -63,10 +62,13 @@ export function halfOf({ instance }: ProducerCore, result: SendResult): Half {
 
 /**
  * Whether a half's offsets can still be used. A broker finds a half by them alone, and one that has crashed may have lost
- * this half and stored another transaction's in its place.
+ * this half and stored another transaction's in its place. So may a slave that has become the master.
  */
-export function isCurrent({ instance }: ProducerCore, { address, connection }: Half): boolean {
-  return connection !== undefined && instance.transport.remoting.current(address) === connection;
+export function isCurrent({ instance }: ProducerCore, { brokerName, address, connection, fromCheck }: Half): boolean {
+  const { routes, transport } = instance;
+  if (connection === undefined || transport.remoting.current(address) !== connection) return false;
+  // A check may come from a new master before the route names it, and a route may name any of several proxies.
+  return fromCheck || routes.nameServers.isProxy || routes.knownMaster(brokerName) === address;
 }
 
 /**

@@ -80,7 +80,7 @@ export class Transactions {
         sent = { message, checked: toHalfMessage(core, core.check(message)) };
         this.#open.set(sent.checked.msgId, halves);
         const stored = await core.store(message, sent.checked, options);
-        this.#note(halves, halfOf(core, stored));
+        this.#note(halves, halfOf(core, sent.checked, stored));
         return stored;
       });
       if (result.sendStatus !== 'SEND_OK') {
@@ -91,7 +91,8 @@ export class Transactions {
       const { message, checked } = sent as NonNullable<typeof sent>;
       if (outcome === 'ROLLBACK') await this.#rollBack([...halves.values()]);
       if (outcome === 'COMMIT') {
-        const storeAgain = (): Promise<SendResult> => core.store(message, checked, { ...options, ...NO_DEADLINE });
+        const storeAgain = async (): Promise<Half> =>
+          halfOf(core, checked, await core.store(message, checked, { ...options, ...NO_DEADLINE }));
         await this.#commit(halves, storeAgain, checked.unansweredAttempts !== undefined || now() - startedAt > SLOW_MS);
       }
       return { ...result, outcome };
@@ -137,16 +138,12 @@ export class Transactions {
    * @param storeAgain stores a new half if the offsets of all the others are in doubt
    * @param mayHaveCopies whether a broker may check the transaction even so
    */
-  async #commit(
-    halves: Halves,
-    storeAgain: (() => Promise<SendResult>) | undefined,
-    mayHaveCopies: boolean,
-  ): Promise<void> {
+  async #commit(halves: Halves, storeAgain: (() => Promise<Half>) | undefined, mayHaveCopies: boolean): Promise<void> {
     const core = this.#core;
     let half = [...halves.values()].find((it) => isCurrent(core, it));
     mayHaveCopies ||= !half || half.fromCheck;
     try {
-      half ??= storeAgain && halfOf(core, await storeAgain());
+      half ??= await storeAgain?.();
       if (!half || !(await endHalf(core, half, 'COMMIT'))) return;
     } catch (error) {
       this.#warnOfEnd('commit', error);

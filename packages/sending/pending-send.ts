@@ -52,6 +52,8 @@ export interface CheckedMessage extends BatchEntry {
   readonly isHalf: boolean;
   /** Filled by the publisher: the attempts that got no answer, each of which may have stored a copy. */
   unansweredAttempts: { readonly brokerName: string; readonly sentAt: number }[] | undefined;
+  /** Filled by the publisher for a half message: the address that its last attempt went to. */
+  sentTo?: string | undefined;
   /** Whether it uses a feature that brokers and proxies do not support inside a batch. */
   readonly neverBatched: boolean;
   readonly hasKeys: boolean;

@@ -110,6 +110,7 @@ export class TopicSender {
     try {
       if (sends.every(({ cancelled }) => cancelled)) throw sends[0].cancelled?.error;
       const request = { producerGroup: settings.producerGroup, queue, ...payload };
+      if (first.isHalf) first.sentTo = instance.routes.knownMaster(queue.brokerName);
       if (kind !== 'ONE_WAY') {
         this.#resolve(sends, queue, await instance.sender.send(request, settings.sendMsgTimeoutMs));
       } else {
