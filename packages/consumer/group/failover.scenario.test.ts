@@ -48,6 +48,21 @@ async function deployAfter(changeMaster, changeAgain = async () => undefined) {
 const switchMaster = () => cluster.switchMaster('broker-a');
 
 test(
+  'a new group that is down while the master changes keeps its start',
+  async () => {
+    const { topic, start, idle } = await stage(cluster, bodies(0, 4), { queues: 2 });
+    const options = { consumeFromWhere: 'CONSUME_FROM_MAX_OFFSET' };
+    await (await start(undefined, options)).shutdown();
+    await cluster.publish(topic, bodies(4, 12));
+    await switchMaster();
+    await using member = await start(undefined, options);
+    await idle();
+    expect(delivered(member)).toEqual(expect.arrayContaining(range(4, 12)));
+  },
+  TIMEOUT_MS,
+);
+
+test(
   'a deploy straight after a planned switch of the master repeats nothing, and leaves no lock for a switch back',
   () => deployAfter(switchMaster, switchMaster),
   TIMEOUT_MS,

@@ -9,6 +9,7 @@ import { Backoff, now, sleep } from '../../support/time';
 import type { Member } from '../group/member';
 import { SETTLE_MS } from '../group/timings';
 import type { ConsumerStore, QueueOffset } from './offset-store';
+import { commitOnSlaves } from './slave-commit';
 
 /** How long a peer that has begun to store the group's start offsets may take to finish. */
 const PEER_WAIT_MS = 3000;
@@ -108,6 +109,8 @@ export class StartOffsets {
     }
     if (!isMember && this.#store.onBroker) await this.#createGroup(candidates);
     await this.#store.write(candidates);
+    // A slave that was promoted before its next copy of the offsets would take the group for new again.
+    if (this.#store.onBroker) await commitOnSlaves(this.#member, candidates);
     this.#new.add(topic);
   }
 

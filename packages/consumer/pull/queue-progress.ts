@@ -1,14 +1,12 @@
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
-import { Requests } from '../../protocol/requests';
 import { ConnectionError, isOutage, messageOf, RocketMQError } from '../../support/errors';
-import { Backoff, now, within } from '../../support/time';
+import { Backoff, now } from '../../support/time';
 import type { Member } from '../group/member';
 import type { ConsumerStore } from '../offsets/offset-store';
 import { QueueCommitter } from '../offsets/queue-committer';
+import { commitOnSlaves } from '../offsets/slave-commit';
 import type { QueueFaults } from './queue-faults';
 import type { QueueLock } from './queue-lock';
-
-const SLAVE_ANSWER_MS = 500;
 
 export interface QueueProgressOptions {
   readonly queue: MessageQueue;
@@ -91,7 +89,7 @@ export class QueueProgress {
         return;
       } catch (cause) {
         if (isOutage(cause)) faults.failed('offset', cause);
-        if (isOutage(cause)) await within(SLAVE_ANSWER_MS, this.#commitOnSlaves());
+        if (isOutage(cause)) await this.#commitOnSlaves();
         const hasTime = now() < deadline || (isOutage(cause) && this.#mayWaitForBroker());
         if (faults.brokerIsGone || !hasTime) {
           const message = `The last offset of ${queueKey(queue)} could not be stored, so recent messages will repeat. ${messageOf(cause)}`;
@@ -120,16 +118,9 @@ export class QueueProgress {
 
   /** Gives the slaves an offset that the master cannot take. The next owner reads from one of them, or one is promoted. */
   async #commitOnSlaves(): Promise<void> {
-    const { instance, heartbeats, config } = this.#member;
     const { queue, store, lock } = this.#options;
-    const { topic, brokerName, queueId } = queue;
     if (!store.onBroker || this.target === undefined || lock.servers !== 'slave only') return;
-    const fields = { consumerGroup: config.consumerGroup, topic, queueId, commitOffset: this.target };
-    await Promise.allSettled(
-      heartbeats
-        .sessions(brokerName)
-        .map(({ address }) => instance.caller.call(brokerName, Requests.commitOffset, { ...fields }, { address })),
-    );
+    await commitOnSlaves(this.#member, [{ queue, offset: this.target }]);
   }
 
   #trustedTarget(): number | undefined {
