@@ -418,7 +418,6 @@ describe('what it is not', () => {
   test.each([
     ['a peek', 200052, {}],
     ['a delayed transaction', RequestCode.SEND_MESSAGE, sendFields({ properties: { TRAN_MSG: 'true', DELAY: '1' } })],
-    ['a query by key', 12, {}],
   ])('%s is refused in so many words', async (_, code, fields) => {
     const { cluster, client } = await start();
     expect(await client.request(code, fields)).toMatchObject({

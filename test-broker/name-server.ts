@@ -1,5 +1,5 @@
 import type { BrokerData, ClusterInfoBody, TopicRouteBody } from '../packages/protocol/bodies';
-import { RequestCode, ResponseCode } from '../packages/protocol/codes';
+import { Permission, RequestCode, ResponseCode } from '../packages/protocol/codes';
 import { readFields } from '../packages/protocol/fields';
 import { serializeBody } from '../packages/protocol/json';
 import { Requests } from '../packages/protocol/requests';
@@ -7,7 +7,6 @@ import type { Command, Payload } from '../packages/remoting/command';
 import { quote } from '../packages/support/errors';
 import { type Broker, CLUSTER_NAME } from './broker/broker';
 import { notModelled, success } from './broker/replies';
-import { OperatorRequests } from './requests';
 import { Refusal } from './wire/peer';
 
 /** Clients from 4.9.4 on are sent routes in standard JSON. */
@@ -18,7 +17,7 @@ export function serveNameServer(brokers: readonly Broker[], request: Command): P
   const running = brokers.filter((broker) => broker.listed);
   if (request.code === RequestCode.GET_ROUTEINFO_BY_TOPIC) return route(running, request);
   // Routes are read from the brokers, so there is nothing more to delete.
-  if (request.code === OperatorRequests.deleteTopicInNameServer.code) return success();
+  if (request.code === RequestCode.DELETE_TOPIC_IN_NAMESRV) return success();
   if (request.code !== RequestCode.GET_BROKER_CLUSTER_INFO)
     throw notModelled(`request ${request.code} to a name server`);
   const datas = brokerDatas(running);
@@ -35,7 +34,12 @@ function route(running: Broker[], request: Command): Payload {
   if (hosts.length === 0) {
     throw new Refusal(ResponseCode.TOPIC_NOT_EXIST, `No running broker has the topic ${quote(topic)}.`);
   }
-  const configs = new Map(hosts.map((broker) => [broker.brokerName, broker.topic(topic)]));
+  const configs = new Map(
+    hosts.map((broker) => {
+      const config = broker.topic(topic);
+      return [broker.brokerName, { ...config, perm: config.perm & (broker.permission | Permission.INHERIT) }];
+    }),
+  );
   const body: TopicRouteBody & { filterServerTable: object } = {
     brokerDatas: brokerDatas(hosts),
     filterServerTable: {},

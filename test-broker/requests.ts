@@ -9,6 +9,8 @@ export const OperatorRequests = {
   },
   /** INVOKE_BROKER_TO_GET_CONSUMER_STATUS: the broker asks each member for its offsets. */
   memberOffsets: { code: 223, fields: { topic: text, group: text }, reply: {} },
-  deleteTopicInBroker: { code: 215, fields: { topic: text }, reply: {} },
-  deleteTopicInNameServer: { code: 216, fields: { topic: text }, reply: {} },
+  /** UPDATE_BROKER_CONFIG: the body has `name=value` lines. */
+  updateBrokerConfig: { code: 25, fields: {}, reply: {} },
+  /** UPDATE_AND_GET_GROUP_FORBIDDEN, 5.x only. */
+  forbidGroup: { code: 353, fields: { group: text, topic: text, readable: maybe(bool) }, reply: {} },
 } as const satisfies Record<string, RequestSpec>;

@@ -28,6 +28,10 @@ async function main(): Promise<void> {
     console.log(`${brokerName}:${queueId}`, lag, ageMs, owner);
   }
 
+  const { messages, truncated } = await admin.find(topic, { id: msgId });
+  for (const { state, groups } of messages) console.log(state, groups);
+  assert.deepEqual([messages[0]?.groups[0]?.state, truncated], ['dead', []]);
+
   for await (const letter of admin.deadLetters(group)) console.log(letter.msgId, letter.body.toString());
   const { redriven } = await admin.redrive(group, { msgIds: [msgId] });
   assert.deepEqual(redriven, [msgId]);

@@ -1,12 +1,12 @@
 import { AccessDeniedError } from '../client/errors';
 import { fanOut } from '../support/fan-out';
-import type { ConnectionsBody, SubscriptionData } from '../protocol/bodies';
+import type { ConnectionsBody, QueueActivity, SubscriptionData } from '../protocol/bodies';
 import { readRunningInfo } from '../protocol/bodies-checked';
 import { entriesOf } from '../protocol/json';
 import { compareQueues, compareText, type MessageQueue, queueKey } from '../protocol/message-queue';
 import { isRetryTopic } from '../protocol/names';
 import { Requests } from '../protocol/requests';
-import { splitTags } from '../protocol/selector';
+import { MessageSelector, splitTags } from '../protocol/selector';
 import type { AdminContext } from './admin-context';
 
 /** What a consumer takes from one topic. */
@@ -35,17 +35,40 @@ export interface GroupMemberInfo {
   readonly orderly: boolean | undefined;
 }
 
+/** What a member reports about a queue that it owns, or is handing over. */
+export interface QueueClaim {
+  readonly clientId: string;
+  readonly offset: number;
+  /** For a member that `supportsSkip`: everything before this offset is finished, whether or not it is committed yet. */
+  readonly finishedUpTo: number;
+  /** It is finishing its work on the queue before the next owner gets it. */
+  readonly releasing: boolean;
+  /** It keeps its offsets itself, and not on the broker. */
+  readonly hasOwnStore: boolean;
+  readonly supportsSkip: boolean;
+  readonly activity: QueueActivity | undefined;
+}
+
+interface MemberReport extends Pick<GroupMemberInfo, 'subscriptions' | 'queues' | 'orderly'> {
+  readonly postsSubscription: boolean;
+  readonly claims: readonly (readonly [key: string, claim: QueueClaim])[];
+}
+
 /** A group as its brokers and members describe it. */
 export interface GroupView {
   readonly group: string;
   readonly brokerNames: readonly string[];
   /** One for each connection, so an id that two processes share is there twice. */
   readonly members: readonly GroupMemberInfo[];
+  /** By queue key. The member that is furthest behind is first. */
+  readonly claims: ReadonlyMap<string, readonly QueueClaim[]>;
   /** The brokers' one table for the whole group. */
   readonly subscriptions: readonly GroupSubscription[];
   readonly broadcasts: boolean;
   /** Whether its members are pull consumers. */
   readonly pulls: boolean;
+  /** Whether every member sends its subscription with each pull. A broker then skips some of its checks. */
+  readonly postsSubscriptions: boolean;
 }
 
 /** A broker gives a member 10 s. An operator should not have to wait that long. */
@@ -71,14 +94,21 @@ export async function viewGroup(
         byId.set(clientId, { brokerName, connections });
     }
   }
+  const claims = new Map<string, QueueClaim[]>();
+  let postsSubscriptions = byId.size > 0;
   const members = await fanOut(byId, async ([clientId, { brokerName, connections }]) => {
-    const report = await askMember(context, brokerName, group, clientId);
+    const { claims: own, postsSubscription, ...report } = await askMember(context, brokerName, group, clientId);
+    postsSubscriptions &&= postsSubscription;
+    for (const [key, claim] of own) addTo(claims, key, claim);
     return connections.map(({ clientAddr, language }) => ({ clientId, address: clientAddr, language, ...report }));
   });
+  for (const list of claims.values()) list.sort((a, b) => a.offset - b.offset);
   const table = new Map(online.flatMap((body) => Object.entries(body.subscriptionTable)));
   return {
     group,
     brokerNames,
+    claims,
+    postsSubscriptions,
     members: members.flat().sort((a, b) => compareText(a.clientId, b.clientId)),
     subscriptions: toSubscriptions(context, [...table.values()]),
     broadcasts: online.some((body) => body.messageModel === 'BROADCASTING'),
@@ -92,14 +122,31 @@ export async function isKnown({ instance }: AdminContext, view: GroupView): Prom
   return (await fanOut(view.brokerNames, (name) => instance.groups.progress(name, view.group))).flat().length > 0;
 }
 
-/** For each queue, the members that say they own it, the one that is furthest behind first. */
-export function ownersOf({ members }: GroupView): Map<string, { clientId: string; offset: number }[]> {
-  const owners = new Map<string, { clientId: string; offset: number }[]>();
-  for (const { clientId, queues = [] } of new Map(members.map((member) => [member.clientId, member])).values()) {
-    for (const queue of queues) addTo(owners, queueKey(queue), { clientId, offset: queue.offset });
-  }
-  for (const list of owners.values()) list.sort((a, b) => a.offset - b.offset);
-  return owners;
+/** The members that say they own a queue, the one that is furthest behind first. */
+export function ownersOf({ claims }: GroupView, queue: MessageQueue): QueueClaim[] {
+  return claims.get(queueKey(queue))?.filter((claim) => !claim.releasing) ?? [];
+}
+
+/** The member that is finishing its work on a queue before it hands the queue over. */
+export function releaserOf({ claims }: GroupView, queue: MessageQueue): QueueClaim | undefined {
+  return claims.get(queueKey(queue))?.find((claim) => claim.releasing);
+}
+
+/** The offset that the group has reached. A member that keeps its own offsets knows it, and the broker does not. */
+export function offsetReached(view: GroupView, queue: MessageQueue, committed: number): number {
+  const claim = view.claims.get(queueKey(queue))?.find(({ offset }) => offset >= 0);
+  // Other clients do not say where they keep their offsets.
+  const isOwn = claim && (view.broadcasts || claim.hasOwnStore || (committed <= 0 && claim.offset > 0));
+  return Math.max(0, isOwn ? claim.offset : committed);
+}
+
+/** The filter that a running group has on a topic. Undefined if it takes every message, or is not running. */
+export function selectorOf({ subscriptions }: GroupView, topic: string): MessageSelector | undefined {
+  const { type, expression = '*' } = subscriptions.find((it) => it.topic === topic) ?? {};
+  if (expression === '*') return undefined;
+  return type === 'TAG'
+    ? MessageSelector.byTag(splitTags(expression).filter((tag) => tag !== '*'))
+    : MessageSelector.bySql(expression);
 }
 
 /** Adds an item to the list that a map has under `key`. */
@@ -112,7 +159,7 @@ async function askMember(
   brokerName: string,
   consumerGroup: string,
   clientId: string,
-): Promise<Pick<GroupMemberInfo, 'subscriptions' | 'queues' | 'orderly'>> {
+): Promise<MemberReport> {
   const { caller, namespace } = context.instance;
   try {
     const fields = { consumerGroup, clientId, jstackEnable: false };
@@ -122,12 +169,31 @@ async function askMember(
       .filter(([, info]) => !info.droped)
       .map(([queue, info]) => ({ ...namespace.unwrapQueue(queue), offset: info.commitOffset }));
     const orderly = properties.PROP_CONSUMEORDERLY === 'true';
-    return { subscriptions: toSubscriptions(context, subscriptionSet), queues: queues.sort(compareQueues), orderly };
+    const traits = {
+      clientId,
+      hasOwnStore: properties.offsetStore === 'own',
+      supportsSkip: properties.supportsSkip === 'true',
+    };
+    const claims = entriesOf(mqTable).map(
+      ([queue, { commitOffset: offset, cachedMsgMinOffset: finishedUpTo, droped, activity }]) => {
+        return [
+          queueKey(namespace.unwrapQueue(queue)),
+          { ...traits, offset, finishedUpTo, releasing: droped, activity },
+        ] as const;
+      },
+    );
+    return {
+      subscriptions: toSubscriptions(context, subscriptionSet),
+      queues: queues.sort(compareQueues),
+      orderly,
+      claims,
+      postsSubscription: properties.postSubscriptionWhenPull === 'true',
+    };
   } catch (err) {
     // Many clients do not serve this request, and a member may have left since it was listed.
     const level = err instanceof AccessDeniedError ? 'warn' : 'debug';
     context.logger[level]({ err, clientId }, 'A member could not be asked about itself.');
-    return { subscriptions: undefined, queues: undefined, orderly: undefined };
+    return { subscriptions: undefined, queues: undefined, orderly: undefined, claims: [], postsSubscription: false };
   }
 }
 

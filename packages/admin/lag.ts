@@ -1,17 +1,18 @@
+import { AccessDeniedError } from '../client/errors';
 import { fanOut } from '../support/fan-out';
 import { compareQueues, type MessageQueue, queueKey } from '../protocol/message-queue';
 import { isRetryTopic } from '../protocol/names';
 import { quote, RocketMQError } from '../support/errors';
 import { wallClock } from '../support/time';
 import { type AdminContext, readQueuesOf } from './admin-context';
-import { type GroupView, ownersOf } from './group-view';
+import { type GroupView, offsetReached, ownersOf } from './group-view';
 import { firstStored } from './queue-scan';
 
 /** How far a group is behind on one queue. */
 export interface QueueLag extends MessageQueue {
   /** The offset that the next message will get. */
   readonly brokerOffset: number;
-  /** The group's committed offset, or 0 with none. In broadcast, that of the member which is furthest behind. */
+  /** The group's committed offset, or 0 with none. A running member's own store counts; in broadcast, the one furthest behind. */
   readonly consumerOffset: number;
   /** How many stored messages lie between the two, whether or not the group's filter matches them. */
   readonly lag: number;
@@ -45,18 +46,23 @@ export async function measureLag(context: AdminContext, view: GroupView, topic?:
     topic === undefined ? [...stored.map((it) => it.queue), ...view.subscriptions].map((it) => it.topic) : [topic];
   const queues = await fanOut(new Set(topics), async (name) => (await routes.refresh(name))?.readQueues ?? []);
   const known = new Map(stored.map((progress) => [queueKey(progress.queue), progress]));
-  const owners = ownersOf(view);
 
   const reachable = queues.flat().filter(({ brokerName }) => view.brokerNames.includes(brokerName));
   const rows = await fanOut(reachable, async (queue) => {
-    const [owner] = owners.get(queueKey(queue)) ?? [];
+    const [owner] = ownersOf(view, queue);
     const { brokerOffset, consumerOffset: committed } =
       known.get(queueKey(queue)) ?? (await progressOn(context, view, queue));
-    const consumerOffset = Math.max(0, view.broadcasts && owner ? owner.offset : committed);
+    const consumerOffset = offsetReached(view, queue, committed);
     // What has expired is no longer waiting.
-    const oldest = await firstStored(context, queue, { from: consumerOffset, to: brokerOffset });
+    const oldest = await firstStored(context, queue, { from: consumerOffset, to: brokerOffset }).catch(
+      (error: unknown) => {
+        // A retry topic is read under the group's own name, and the group may be forbidden to consume.
+        if (!(error instanceof AccessDeniedError && isRetryTopic(queue.topic))) throw error;
+        return { queueOffset: consumerOffset, storeTimestamp: undefined };
+      },
+    );
     const lag = oldest ? brokerOffset - oldest.queueOffset : 0;
-    const ageMs = oldest && Math.max(0, wallClock() - oldest.storeTimestamp);
+    const ageMs = oldest?.storeTimestamp === undefined ? undefined : Math.max(0, wallClock() - oldest.storeTimestamp);
     return { ...queue, brokerOffset, consumerOffset, lag, ageMs, owner: owner?.clientId };
   });
   return rows.filter((row) => row.topic === topic || !isUnusedRetryQueue(row)).sort(compareQueues);

@@ -2,7 +2,8 @@ import { setMaxListeners } from 'node:events';
 import { clientAdvice, type ClientOptions, clientRules } from '../client/client-options';
 import { MQClientManager } from '../client/mq-client-manager';
 import type { MessageExt } from '../protocol/message-ext';
-import { deadLetterTopicOf, groupRule, MAX_TOPIC_LENGTH, retryTopicOf, topicRule } from '../protocol/names';
+import type { MessageQueue } from '../protocol/message-queue';
+import { deadLetterTopicOf, groupRule, MAX_TOPIC_LENGTH, queueRule, retryTopicOf, topicRule } from '../protocol/names';
 import { IllegalStateError, quote, RocketMQError } from '../support/errors';
 import {
   boolean,
@@ -16,21 +17,31 @@ import {
 } from '../support/options';
 import {
   type AdminContext,
+  findRoute,
   groupNotFound,
-  listMasters,
+  masterNames,
   type Position,
-  positionRule,
+  positionOrOffsetRule,
+  queuesRule,
   readQueuesOf,
 } from './admin-context';
 import { createTopic, type CreateTopicOptions } from './create-topic';
-import { deadLetterQueues, findWaiting, readAt } from './dead-letters';
+import { batchRules, type RedriveOptions } from './dead-letter-batch';
+import { type DeadLetterFilter, deadLetterQueues, filterRules, findWaiting, matcherOf, readAt } from './dead-letters';
 import { diagnose } from './diagnosis/diagnose';
 import type { Finding } from './diagnosis/finding';
+import { discard, type DiscardResult } from './discard';
+import { find, type FindOptions, type FindResult } from './find/find';
 import { type GroupMemberInfo, type GroupView, isKnown, viewGroup } from './group-view';
+import { type GroupInfo, type GroupLag, lagByGroup, listGroups } from './groups';
 import { type QueueLag, requireLag } from './lag';
 import { type ReadOptions, readTopic } from './read-topic';
-import { redrive, type RedriveOptions, type RedriveResult } from './redrive';
-import { applyReset, type OffsetChange, planReset } from './reset-offset';
+import { redrive, type RedriveResult } from './redrive';
+import { applyReset, type OffsetChange, planReset, type ResetOptions } from './reset-offset';
+import { skip, type SkipResult } from './skip';
+import { deleteTopic, describeTopic, listTopics, type TopicDescription, type TopicInfo } from './topics';
+
+const off = withDefault(boolean, false);
 
 /** The options of `MQAdmin`. */
 export interface AdminOptions extends ClientOptions {
@@ -65,6 +76,40 @@ export class MQAdmin implements AsyncDisposable {
     await createTopic(this.#context, topic, options);
   }
 
+  /** The cluster's topics, sorted. With `all`, also RocketMQ's own, and the retry and dead-letter topics. */
+  async topics(options: { readonly all?: boolean | undefined } = {}): Promise<TopicInfo[]> {
+    return listTopics(this.#context, readOptions('topics', options, { all: off }).all);
+  }
+
+  /** Whether a topic exists. It rejects when no broker is up, because the name servers then know no topic. */
+  async hasTopic(topic: string): Promise<boolean> {
+    return (await findRoute(this.#context, topicRule(topic, 'topic'))) !== undefined;
+  }
+
+  /** A topic's settings on each broker, the offsets of its queues, and its groups. */
+  async describeTopic(topic: string): Promise<TopicDescription> {
+    return describeTopic(this.#context, topicRule(topic, 'topic'));
+  }
+
+  /** Deletes a topic with its messages, and gives what it held. With `dryRun` it deletes nothing. */
+  async deleteTopic(topic: string, options: { readonly dryRun?: boolean | undefined } = {}): Promise<TopicDescription> {
+    const { dryRun } = readOptions('deleteTopic', options, { dryRun: off });
+    return deleteTopic(this.#context, topicRule(topic, 'topic'), dryRun);
+  }
+
+  /** The cluster's consumer groups, or those of one topic, sorted. With `all`, also RocketMQ's own. */
+  async groups(
+    options: { readonly topic?: string | undefined; readonly all?: boolean | undefined } = {},
+  ): Promise<GroupInfo[]> {
+    const { topic, all } = readOptions('groups', options, { topic: optional(topicRule), all: off });
+    return listGroups(this.#context, topic, all);
+  }
+
+  /** The lag of every group, on all its topics or on one, worst first. */
+  async lagByGroup(options: { readonly topic?: string | undefined } = {}): Promise<GroupLag[]> {
+    return lagByGroup(this.#context, readOptions('lagByGroup', options, { topic: optional(topicRule) }).topic);
+  }
+
   /** How far a group is behind on each queue, of one topic or of all that it reads, its retry topic included. */
   async lag(group: string, options: { readonly topic?: string | undefined } = {}): Promise<QueueLag[]> {
     const { topic } = readOptions('lag', options, { topic: optional(topicRule) });
@@ -79,27 +124,58 @@ export class MQAdmin implements AsyncDisposable {
     return [...members];
   }
 
-  /** Moves a group, running or stopped, to a place in every queue of a topic. With `dryRun` it only says what would change. */
+  /** Moves a group, running or stopped, to a place in the queues of a topic. An `offset` needs exactly one queue. */
   async resetOffset(
     group: string,
     topic: string,
-    to: Position,
-    options: { readonly dryRun?: boolean | undefined } = {},
+    to: Position | { readonly offset: number },
+    options: ResetOptions = {},
   ): Promise<OffsetChange[]> {
-    const { dryRun } = readOptions('resetOffset', options, { dryRun: withDefault(boolean, false) });
-    const [name, position] = [topicRule(topic, 'topic'), positionRule(to, 'The place to reset to')];
-    const changes = await planReset(this.#context, await this.#viewKnown(group), name, position);
-    if (!dryRun) await applyReset(this.#context, group, changes);
+    const { dryRun, queues } = readOptions('resetOffset', options, { dryRun: off, queues: queuesRule });
+    const [name, position] = [topicRule(topic, 'topic'), positionOrOffsetRule(to, 'The place to reset to')];
+    const view = await this.#viewKnown(group);
+    const changes = await planReset(this.#context, view, name, position, queues);
+    if (!dryRun) await applyReset(this.#context, view, changes);
     return changes;
   }
 
-  /** The group's dead letters that have not been redriven. `properties.RETRY_TOPIC` is the topic each was sent to. */
-  async *deadLetters(group: string): AsyncGenerator<MessageExt, void> {
-    const context = this.#context;
+  /**
+   * Moves the message that blocks a queue to the group's dead letters, so that the group, running or stopped, goes on.
+   * No other message is repeated or skipped. It must be the queue's oldest unfinished message.
+   */
+  async skip(
+    group: string,
+    queue: MessageQueue,
+    offset: number,
+    options: { readonly dryRun?: boolean | undefined } = {},
+  ): Promise<SkipResult> {
+    const { dryRun } = readOptions('skip', options, { dryRun: off });
+    const place = [queueRule(queue, 'queue'), integer(0)(offset, 'offset')] as const;
+    return skip(this.#context, await this.#viewKnown(group), ...place, dryRun);
+  }
+
+  /** Finds a topic's messages by key or id, wherever they are, and says what each group has done with them. */
+  async find(topic: string, options: FindOptions): Promise<FindResult> {
+    return find(this.#context, topicRule(topic, 'topic'), options);
+  }
+
+  /**
+   * The group's dead letters that have not been redriven or discarded. `properties.RETRY_TOPIC` is the topic each was sent
+   * to, and `properties.DEAD_LETTER_REASON` says why it died, if this library stored it.
+   */
+  async *deadLetters(group: string, filter: DeadLetterFilter = {}): AsyncGenerator<MessageExt, void> {
+    const [context, matches] = [this.#context, matcherOf(readOptions('deadLetters', filter, filterRules))];
     await this.#requireGroup(groupRule(group, 'group'));
     for (const queue of await deadLetterQueues(context, group)) {
-      yield* readAt(context, queue, await findWaiting(context, group, queue));
+      yield* readAt(context, queue, await findWaiting(context, group, queue, matches));
     }
+  }
+
+  /** Takes dead letters off the list of those that wait. Until one expires, a redrive that names its id still sends it. */
+  async discard(group: string, options: RedriveOptions = {}): Promise<DiscardResult> {
+    const checked = readOptions('discard', options, batchRules);
+    await this.#requireGroup(groupRule(group, 'group'));
+    return discard(this.#context, group, checked);
   }
 
   /** Gives dead letters to their group again, and to no other. Each goes once, however often and from wherever this is run. */
@@ -146,10 +222,11 @@ export class MQAdmin implements AsyncDisposable {
   get #context(): AdminContext {
     const { signal } = this.#closed;
     signal.throwIfAborted();
-    const { readerGroup, maxMessageBytes, logger } = this.#config;
+    const { readerGroup, namesrvAddr, maxMessageBytes, logger } = this.#config;
     return (this.#opened ??= {
       instance: MQClientManager.getInstance().acquire(this.#config),
       readerGroup,
+      namesrvAddr,
       maxMessageBytes,
       logger,
       signal,
@@ -158,8 +235,7 @@ export class MQAdmin implements AsyncDisposable {
 
   async #view(group: string): Promise<GroupView> {
     groupRule(group, 'group');
-    const brokerNames = (await listMasters(this.#context)).map((data) => data.brokerName);
-    return viewGroup(this.#context, group, brokerNames);
+    return viewGroup(this.#context, group, await masterNames(this.#context));
   }
 
   /** Rejects for a misspelt group, or when the brokers are down, so that neither gives an empty result. */

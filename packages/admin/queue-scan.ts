@@ -22,6 +22,7 @@ const MAX_READY_QUEUES = 4;
 const MAX_BUFFERED_BYTES = 16 * 1024 * 1024;
 const MAX_BATCH_BYTES = 512 * 1024;
 const EVERYTHING = MessageSelector.byTag('*');
+const NOT_INFLATED = 'A body cannot be inflated, and is given as it is stored.';
 const ignore = (): void => undefined;
 
 /** A range of offsets in one queue. */
@@ -69,7 +70,7 @@ export class QueueScan {
         this.#wake();
       },
       onUndecodable: (_, message, err, onSafe) => {
-        logger.warn({ err, msgId: message.msgId }, 'A body cannot be inflated, and is given as it is stored.');
+        logger.warn({ err, msgId: message.msgId }, NOT_INFLATED);
         if (message.queueOffset < to) this.#batch.push(message);
         onSafe();
       },
@@ -195,6 +196,11 @@ export async function* scanRange(
   scan.add(queue, range);
   for await (const messages of scan.batches()) yield* messages;
   context.signal.throwIfAborted();
+}
+
+/** Inflates a message that was read as stored. If that fails, it logs why and gives the message as it is. */
+export function inflated({ logger, maxMessageBytes }: AdminContext, stored: MessageExt): Promise<MessageExt> {
+  return MessageExt.inflated(stored, maxMessageBytes, (err) => logger.warn({ err, msgId: stored.msgId }, NOT_INFLATED));
 }
 
 /** The first message of a range, with its body as stored. */

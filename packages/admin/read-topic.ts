@@ -3,21 +3,19 @@ import { checkSql } from '../client/sql-check';
 import type { MessageExt } from '../protocol/message-ext';
 import { type MessageQueue, queueKey } from '../protocol/message-queue';
 import { type MessageSelector, type SelectorInput, toSelector } from '../protocol/selector';
-import { InvalidArgumentError, quote } from '../support/errors';
-import {
-  abortSignal,
-  boolean,
-  callback,
-  integer,
-  optional,
-  readOptions,
-  type Rule,
-  type Rules,
-  withDefault,
-} from '../support/options';
+import { abortSignal, boolean, optional, readOptions, type Rules, withDefault } from '../support/options';
 import { wallClock } from '../support/time';
 import { clearInterval, setInterval } from '../support/timers';
-import { type AdminContext, offsetOf, type Position, positionRule, readerOf, readQueuesOf } from './admin-context';
+import {
+  type AdminContext,
+  offsetOf,
+  type Position,
+  positionOrOffsetRule,
+  queuesRule,
+  readerOf,
+  readQueuesOf,
+  selectQueues,
+} from './admin-context';
 import { QueueScan } from './queue-scan';
 
 const ROUTE_REFRESH_MS = 5000;
@@ -36,15 +34,10 @@ export interface ReadOptions {
   readonly signal?: AbortSignal | undefined;
 }
 
-const fromRule: Rule<Position | number> = (value, name) =>
-  typeof value === 'object' && value !== null && 'offset' in value
-    ? integer(0)(value.offset, `${name}.offset`)
-    : positionRule(value, name);
-
 const readRules = {
-  from: withDefault(fromRule, 'begin'),
+  from: withDefault(positionOrOffsetRule, 'begin'),
   selector: (value): MessageSelector => toSelector(value as SelectorInput | undefined),
-  queues: withDefault(callback<(queue: MessageQueue) => boolean>(), () => true),
+  queues: queuesRule,
   follow: withDefault(boolean, false),
   signal: optional(abortSignal),
 } satisfies Rules<ReadOptions>;
@@ -57,8 +50,7 @@ export async function readTopic(
 ): Promise<AsyncGenerator<MessageExt[], void>> {
   const { from, selector, queues: wanted, follow, signal } = readOptions('read', options, readRules);
   const { instance } = outer;
-  const queues = (await readQueuesOf(outer, topic)).filter(wanted);
-  if (queues.length === 0) throw new InvalidArgumentError(`No queue of ${quote(topic)} is among those asked for.`);
+  const queues = await selectQueues(outer, topic, wanted);
   const brokerNames = [...new Set(queues.map((queue) => queue.brokerName))];
   if (selector.type === 'SQL92')
     await checkSql(instance, { consumerGroup: readerOf(outer, topic), topic, selector, brokerNames });

@@ -4,10 +4,11 @@ import type { MessageExt } from '../protocol/message-ext';
 import type { MessageQueue } from '../protocol/message-queue';
 import { retryTopicOf } from '../protocol/names';
 import { Requests } from '../protocol/requests';
-import { retryCopyOf } from '../protocol/retry-copy';
+import { redriveCopyOf } from '../protocol/retry-copy';
 import { quote, TimeoutError } from '../support/errors';
 import { Backoff, now } from '../support/time';
 import type { AdminContext } from './admin-context';
+import type { LetterSink } from './dead-letter-batch';
 import { identityOf, retryQueues } from './dead-letters';
 import type { GroupView } from './group-view';
 import { scanRange } from './queue-scan';
@@ -17,7 +18,7 @@ const CONFIRM_EVERY = 1000;
 const CONFIRM_TIMEOUT_MS = 30_000;
 
 /** Sends one broker's dead letters to the retry topic on that broker, and checks that they arrive. */
-export class RedriveSender {
+export class RedriveSender implements LetterSink {
   readonly #context: AdminContext;
   readonly #group: string;
   readonly #deadLetters: MessageQueue;
@@ -101,9 +102,8 @@ export class RedriveSender {
   }
 
   async #sendAsNew(letter: MessageExt): Promise<string> {
-    const { sender, namespace } = this.#context.instance;
-    const reply = await sender.send({
-      ...retryCopyOf(letter, namespace),
+    const reply = await this.#context.instance.sender.send({
+      ...redriveCopyOf(letter),
       producerGroup: this.#group,
       queue: { topic: retryTopicOf(this.#group), brokerName: this.#deadLetters.brokerName, queueId: 0 },
       maxReconsumeTimes: NO_LIMIT,

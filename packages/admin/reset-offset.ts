@@ -1,11 +1,11 @@
 import { readResetBody } from '../client/consumer-requests';
 import { fanOut } from '../support/fan-out';
-import { ResponseCode } from '../protocol/codes';
+import { ResponseCode, VERSION_5 } from '../protocol/codes';
 import { int } from '../protocol/fields';
-import type { MessageQueue } from '../protocol/message-queue';
+import { type MessageQueue, queueKey } from '../protocol/message-queue';
 import { Requests } from '../protocol/requests';
-import { quote, RocketMQError } from '../support/errors';
-import { type AdminContext, offsetOf, type Position, readQueuesOf } from './admin-context';
+import { InvalidArgumentError, quote, RocketMQError } from '../support/errors';
+import { type AdminContext, offsetOf, type Position, selectQueues } from './admin-context';
 import type { GroupView } from './group-view';
 
 /** What a reset does to one queue. */
@@ -19,30 +19,50 @@ export interface OffsetChange extends MessageQueue {
 const MAX_ATTEMPTS = 10;
 const RESET_QUEUE = { ...Requests.resetOffset, fields: { ...Requests.resetOffset.fields, queueId: int, offset: int } };
 
+/** The options of `MQAdmin.resetOffset`. */
+export interface ResetOptions {
+  /** Which queues to move. Default: all. */
+  readonly queues?: ((queue: MessageQueue) => boolean) | undefined;
+  /** Says what would change, and changes nothing. */
+  readonly dryRun?: boolean | undefined;
+}
+
 export async function planReset(
   context: AdminContext,
   view: GroupView,
   topic: string,
-  position: Position,
+  position: Position | number,
+  wanted: (queue: MessageQueue) => boolean,
 ): Promise<OffsetChange[]> {
-  return fanOut(await readQueuesOf(context, topic), async (queue) => {
+  const queues = await selectQueues(context, topic, wanted);
+  if (typeof position === 'number' && queues.length > 1) {
+    const message = `An offset belongs to one queue, and ${queues.length} queues of ${quote(topic)} are selected.`;
+    throw new InvalidArgumentError(`${message} Name one queue, with its broker.`);
+  }
+  return fanOut(queues, async (queue) => {
     const { offset: from = 0, exact: isV5 } = await context.instance.queues.committed(view.group, queue);
     if (view.broadcasts && isV5) {
       const problem = `${quote(view.group)} broadcasts, and a 5.x broker would reset just one of its members.`;
       throw new RocketMQError('NOT_SUPPORTED', `${problem} Change the members' own offset stores instead.`);
     }
-    return { ...queue, from, to: await offsetOf(context, queue, position) };
+    if (typeof position !== 'number') return { ...queue, from, to: await offsetOf(context, queue, position) };
+    const [min, max] = [await offsetOf(context, queue, 'begin'), await offsetOf(context, queue, 'end')];
+    if (position >= min && position <= max) return { ...queue, from, to: position };
+    throw new InvalidArgumentError(
+      `The offset ${position} is outside ${quote(queueKey(queue))}, which runs from ${min} to ${max}.`,
+    );
   });
 }
 
 export async function applyReset(
   context: AdminContext,
-  group: string,
+  view: GroupView,
   changes: readonly OffsetChange[],
 ): Promise<void> {
+  const { group } = view;
   await fanOut(new Set(changes.map((change) => change.brokerName)), async (brokerName) => {
     const own = changes.filter((change) => change.brokerName === brokerName);
-    for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) if (await resetOn(context, group, own)) return;
+    for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) if (await resetOn(context, view, own)) return;
     const message = `The members of ${quote(group)} kept committing over the reset on ${quote(brokerName)}.`;
     throw new RocketMQError('RESET_OVERTAKEN', `${message} Try again, or stop them first.`, { retriable: true });
   });
@@ -55,9 +75,15 @@ export async function applyReset(
  * both, and its search by time is inexact. Asked for the end, unforced, it announces what is committed on every queue:
  * these very offsets, unless a member has committed in between, and then the result is false.
  */
-async function resetOn({ instance }: AdminContext, group: string, changes: readonly OffsetChange[]): Promise<boolean> {
+async function resetOn(
+  { instance }: AdminContext,
+  { group, members }: GroupView,
+  changes: readonly OffsetChange[],
+): Promise<boolean> {
   const offsets = changes.map((change) => ({ queue: change, offset: change.to }));
   await instance.queues.commit(group, offsets);
+  // A 4.x broker only tells members, and refuses the request if the group has no offset on one of its queues.
+  if (members.length === 0 && changes[0] && (await instance.sender.version(changes[0])) < VERSION_5) return true;
   const announced = new Map<number, number>();
   for (const { topic, brokerName, queueId, to } of changes) {
     if (announced.has(queueId)) continue;

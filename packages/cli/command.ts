@@ -23,9 +23,20 @@ export interface Flag {
   readonly value?: string;
   readonly short?: string;
   readonly multiple?: true;
+  /** It changes something or lowers security, so it is never suggested or guessed. */
+  readonly risky?: true;
 }
 
 export type Flags = Readonly<Record<string, Flag>>;
+
+export const yesFlag = { yes: { short: 'y', help: 'do it', risky: true } } as const satisfies Flags;
+
+export const windowFlags = {
+  since: { value: 'TIME', help: 'only from this time on, or from a span ago such as 15m' },
+  until: { value: 'TIME', help: 'only before this time, or before a span ago' },
+} as const satisfies Flags;
+
+export const DRY_RUN_NOTE = 'Nothing has changed; add --yes to do it.';
 
 export type FlagValues<F extends Flags> = {
   readonly [K in keyof F]?: F[K] extends { multiple: true }
@@ -36,7 +47,8 @@ export type FlagValues<F extends Flags> = {
 };
 
 export interface Invocation<F extends Flags = Flags> {
-  readonly args: readonly string[];
+  /** In the order of the command's `args`. One that was left out is undefined. */
+  readonly args: readonly (string | undefined)[];
   readonly flags: FlagValues<F>;
   readonly json: boolean;
   readonly stdin: Io['stdin'];
@@ -47,6 +59,8 @@ export interface Invocation<F extends Flags = Flags> {
   readonly interrupt: AbortSignal;
   readonly connection: () => ClientOptions;
   readonly readerGroup: string | undefined;
+  /** The connection options as they were given, to repeat in a command that is suggested. */
+  readonly connectionWords: readonly string[];
 }
 
 export interface Command<F extends Flags = Flags> {

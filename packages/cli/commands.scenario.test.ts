@@ -134,7 +134,7 @@ describe('tail', () => {
     await cluster.publish(topic, [{ body: text, tags: 't\u0007t', keys: ['k\rk'] }, { body: binary }]);
     const tail = (more, isTTY) => cli(cluster, ['tail', topic, '--no-follow', ...more], { isTTY });
     const shown = String.raw`a\u001b[2J\n\u009b\u202e`;
-    expect((await tail([], true)).lines.map((line) => line.slice(25))).toEqual([
+    expect((await tail([], true)).lines.map((line) => line.replace(/^\S+ /, ''))).toEqual([
       String.raw`broker-a:0@0 tag=t\u0007t keys=k\rk ${shown}`,
       'broker-a:0@1 base64:/xs=',
     ]);
@@ -199,7 +199,7 @@ test('dlq lists dead letters, and redrives them only with --yes, once', async ()
   const [first, second] = await cluster.publish(topic, ['a', 'b']);
   const listener = ([message], context) => void (message.properties.RETRY_TOPIC || context.deadLetter(message));
   const consumer = await startConsumer(cluster, group, topic, { listener });
-  const list = async () => (await cli(cluster, ['dlq', 'list', group])).lines.map((line) => line.slice(25));
+  const list = async () => (await cli(cluster, ['dlq', 'list', group])).lines.map((line) => line.replace(/^\S+ /, ''));
   await until(async () => (await list()).length === 2);
 
   const faults = await cluster.faults();
@@ -212,7 +212,7 @@ test('dlq lists dead letters, and redrives them only with --yes, once', async ()
     code: 1,
     stdout: expect.stringMatching(/redriven already.\ntypo is not among.*\nRedrove 0/),
   });
-  expect(await list()).toEqual([`${second.msgId} ${topic} b`]);
+  expect(await list()).toEqual([`${second.msgId} ${topic} reason="rejected" b`]);
   await until(() => consumer.seen.length === 3);
 });
 

@@ -16,7 +16,7 @@ export const connectionFlags = {
   'tls-cert': { value: 'FILE', help: 'client certificate' },
   'tls-key': { value: 'FILE', help: "the client certificate's key" },
   'tls-servername': { value: 'NAME', help: "name to expect in the servers' certificates" },
-  'tls-insecure': { help: 'do not verify the servers' },
+  'tls-insecure': { help: 'do not verify the servers', risky: true },
 } as const satisfies Flags;
 
 type Values = FlagValues<typeof connectionFlags>;
@@ -41,6 +41,14 @@ export function readConnection(flags: Values, env: Io['env'], out: Output): Clie
     tls: readTls(flags),
     logger: plainLogger(out),
   };
+}
+
+/** The connection options that were given, as words of a command line. */
+export function connectionWords(flags: Values): string[] {
+  return (Object.keys(connectionFlags) as (keyof Values)[]).flatMap((name) => {
+    const value = flags[name];
+    return value === undefined ? [] : [`--${name}`, ...(typeof value === 'string' ? [value] : [])];
+  });
 }
 
 function readCredentials(env: Io['env']): Credentials | undefined {

@@ -8,6 +8,25 @@ export const commonFlags = {
   help: { short: 'h', help: 'show this' },
 } as const satisfies Flags;
 
+/** mqadmin's way to name a group and a topic. */
+export const nameFlags = {
+  group: { short: 'g', value: 'GROUP', help: 'another way to give GROUP' },
+  topic: { short: 't', value: 'TOPIC', help: 'another way to give TOPIC' },
+} as const satisfies Flags;
+
+/** A command's options, with those that stand for its arguments. */
+export function ownFlags({ args, flags }: Command): Flags {
+  const isTaken = Object.values(flags).some(({ short }) => short === 't');
+  const topic = isTaken
+    ? { value: 'TOPIC', help: `${nameFlags.topic.help}; so is -t, if TOPIC is left out` }
+    : nameFlags.topic;
+  return {
+    ...(args.includes('GROUP') && { group: nameFlags.group }),
+    ...(args.includes('TOPIC') && { topic }),
+    ...flags,
+  };
+}
+
 function columns(rows: readonly (readonly [string, string])[]): string[] {
   const width = Math.max(...rows.map(([left]) => left.length));
   return rows.map(([left, right]) => `  ${left.padEnd(width)}  ${right}`);
@@ -35,7 +54,7 @@ export function commandHelp(command: Command): string[] {
     ...(command.details?.split('\n') ?? []),
     '',
     'Options:',
-    ...flagLines({ ...command.flags, ...commonFlags }),
+    ...flagLines({ ...ownFlags(command), ...commonFlags }),
     ...(command.connects === false ? [] : connection),
     '',
     'Examples:',

@@ -1,8 +1,9 @@
 import { execFileSync } from 'node:child_process';
 import { Readable } from 'node:stream';
 import fc from 'fast-check';
+import { formatSpan } from '../support/spans';
 import { readLines } from './lines';
-import { formatSpan, parsePosition, parseTime } from './times';
+import { parsePosition, parseTime } from './times';
 
 const NOW = Date.parse('2025-06-01T12:00:00Z');
 const local = new Date(2025, 2, 1, 14, 30, 5);

@@ -31,13 +31,24 @@ test.each([
   [['dlq'], /dlq list or dlq redrive/],
   [['tail'], /TOPIC is missing/],
   [['tail', 'a', '--form', '1m'], /Did you mean --from/],
+  [['dlq', 'redrive', 'g', '--queue', '1'], /no option "--queue"\. "[^"]*--help"/],
+  [['dlq', 'discard', 'g', '--ye'], /no option "--ye"\. "[^"]*--help"/],
+  [['tail', 'a', '-g', 'g'], /no option "-g"\. "[^"]*--help"/],
+  [['tail', 'a', '--tls-insecur'], /--help/],
+  [['lag', 'g', 't', '-g', 'g'], /too many arguments/],
+  [['find', 'a'], /--key KEY or --id ID/],
+  [['find', 'a', '--key', 'two keys'], /one key/],
+  [['skip', 'g', 't', '--queue', '0'], /--offset/],
+  [['dlq', 'discard', 'g', '--key', '', '--yes'], /one key/],
+  [['dlq', 'discard', 'g', '--tags', '', '--yes'], /--tags is empty/],
+  [['dlq', 'list', 'g', '--since', '1h', '--until', '2h'], /earlier than until/],
   [['tail', 'a', '--count', 'ten'], /--count must be a whole number/],
   [['tail', 'a', '--tags', 'x', '--tags', 'y'], /given twice/],
   [['tail', 'a', '--tags', 'x,y'], /Separate tags with \|\|/],
   [['tail', 'a', '--from', '1m', '--offset', '3'], /cannot be used together/],
   [['send', 'a', 'two', 'words'], /in quotes/],
   [['send', 'a', '--file', '/no/such/file'], /not a file/],
-  [['send', 'a'], /nothing was sent/],
+  [['send', 'a', '--create'], /no line that is not blank/],
   [['reset', 'g', 't'], /--to/],
   [['dlq', 'redrive', 'g', '', '--yes'], /An ID is empty/],
 ])('%j is a usage error that says why', async (argv, message) => {
@@ -67,8 +78,10 @@ test('mock serves clients until it is interrupted', async () => {
 });
 
 describe('as a process', () => {
-  function start(argv) {
-    const child = spawn(process.execPath, ['--import', 'tsx', path.join(__dirname, 'bin.ts'), ...argv]);
+  function start(argv, env = {}) {
+    const child = spawn(process.execPath, ['--import', 'tsx', path.join(__dirname, 'bin.ts'), ...argv], {
+      env: { ...process.env, ...env },
+    });
     let stderr = '';
     child.stderr.on('data', (chunk) => (stderr += chunk));
     return { child, ended: once(child, 'close').then(([code]) => ({ code, stderr })) };
@@ -76,6 +89,24 @@ describe('as a process', () => {
 
   test('it prints its version', async () => {
     expect((await start(['--version']).child.stdout.toArray()).join('')).toBe(`${version}\n`);
+  });
+
+  test('tail prints a time in the local zone, and reads the same text back', async () => {
+    await using cluster = await MockCluster.start();
+    cluster.publish([{ topic: 'orders', body: 'a' }]);
+    const tail = async (...more) => {
+      const { child } = start(['tail', 'orders', '--no-follow', '-n', cluster.namesrvAddr, ...more], {
+        TZ: 'Asia/Kolkata',
+      });
+      return (await child.stdout.toArray()).join('');
+    };
+    const line = await tail();
+    const [time] = line.split(' ');
+    expect({ zone: time.slice(-6), time: Date.parse(time) }).toEqual({
+      zone: '+05:30',
+      time: cluster.messages('orders')[0].storeTimestamp,
+    });
+    expect(await tail('--from', time.slice(0, -6))).toBe(line);
   });
 
   test('tail ends quietly on a closed pipe, and on Ctrl-C', async () => {

@@ -1,21 +1,41 @@
 import { createRequire } from 'node:module';
-import { parseArgs, type ParseArgsConfig } from 'node:util';
-import { closest } from 'fastest-levenshtein';
-import { InvalidArgumentError, quote, toRocketMQError } from '../support/errors';
+import { InvalidArgumentError, toRocketMQError } from '../support/errors';
 import { quoteSetting } from '../support/options';
-import { type Command, ExitCode, type Flags, type FlagValues, type Invocation, type Io } from './command';
-import { dlqList, dlqRedrive } from './commands/dlq';
+import { parseLine, placeArguments, tokensOf } from './arguments';
+import { type Command, ExitCode, type FlagValues, type Io } from './command';
+import { dlqDiscard, dlqList, dlqRedrive } from './commands/dlq';
+import { find } from './commands/find';
+import { groups } from './commands/groups';
 import { lag } from './commands/lag';
 import { mock } from './commands/mock';
 import { reset } from './commands/reset';
 import { send } from './commands/send';
+import { skip } from './commands/skip';
 import { tail } from './commands/tail';
+import { topicCreate, topicDelete, topicDescribe, topics } from './commands/topics';
 import { why } from './commands/why';
-import { connectionFlags, connectionHint, CREDENTIALS_HINT, readConnection } from './connection';
-import { commandHelp, commonFlags, PROGRAM, programHelp, usageOf } from './help';
+import { connectionFlags, connectionHint, connectionWords, readConnection } from './connection';
+import { commandHelp, commonFlags, nameFlags, PROGRAM, programHelp } from './help';
 import { Output } from './output';
 
-export const COMMANDS: readonly Command[] = [tail, send, lag, why, reset, dlqList, dlqRedrive, mock];
+export const COMMANDS: readonly Command[] = [
+  why,
+  lag,
+  find,
+  tail,
+  send,
+  skip,
+  reset,
+  dlqList,
+  dlqRedrive,
+  dlqDiscard,
+  topics,
+  topicCreate,
+  topicDescribe,
+  topicDelete,
+  groups,
+  mock,
+];
 
 /** Runs one command line, and resolves to its exit code. It never rejects. */
 export async function main(argv: readonly string[], io: Io): Promise<number> {
@@ -42,11 +62,7 @@ async function dispatch(argv: readonly string[], io: Io, out: Output): Promise<n
   const asksHelp = argv[0] === 'help';
   const line = argv.slice(Number(asksHelp));
   // The options that all commands have may come before the command's name.
-  const { tokens } = parseArgs({
-    ...configOf(line, { ...connectionFlags, ...commonFlags }),
-    strict: false,
-    tokens: true,
-  });
+  const tokens = tokensOf(line, { ...connectionFlags, ...commonFlags, ...nameFlags });
   const words = tokens.flatMap((token) => (token.kind === 'positional' ? token.value.toLowerCase() : []));
   const command = COMMANDS.find(({ name }) => name.split(' ').every((word, index) => word === words[index]));
   if (!command) {
@@ -56,10 +72,9 @@ async function dispatch(argv: readonly string[], io: Io, out: Output): Promise<n
     return ExitCode.USAGE;
   }
 
-  const { flags, positionals } = parse(line, command);
+  const { flags, words: rest } = parseLine(line, command);
   if (asksHelp || flags.help) return print(commandHelp(command));
-  const args = positionals.slice(command.name.split(' ').length);
-  checkCount(command, args);
+  const args = placeArguments(command, flags, rest);
   const shared: FlagValues<typeof connectionFlags> = flags;
   return command.run({
     args,
@@ -71,55 +86,8 @@ async function dispatch(argv: readonly string[], io: Io, out: Output): Promise<n
     interrupt: io.signal,
     connection: () => readConnection(shared, io.env, out),
     readerGroup: shared['reader-group'],
+    connectionWords: connectionWords(shared),
   });
-}
-
-function configOf(args: readonly string[], flags: Flags): ParseArgsConfig {
-  const options = Object.entries(flags).map(([name, { value, short, multiple = false }]) => {
-    return [name, { type: value ? 'string' : 'boolean', multiple, ...(short && { short }) }] as const;
-  });
-  return { args: [...args], options: Object.fromEntries(options), allowPositionals: true };
-}
-
-function parse(line: readonly string[], command: Command): { flags: Invocation['flags']; positionals: string[] } {
-  const known: Flags = { ...command.flags, ...commonFlags, ...(command.connects !== false && connectionFlags) };
-  const seen = new Set<string>();
-  for (const token of parseArgs({ ...configOf(line, known), strict: false, tokens: true }).tokens) {
-    if (token.kind !== 'option') continue;
-    const { name, rawName } = token;
-    if (!Object.hasOwn(known, name) && Object.hasOwn(known, `${name}s`)) {
-      // People write --tag for --tags.
-      return parse(line.with(token.index, `${rawName}s${token.inlineValue ? `=${token.value}` : ''}`), command);
-    }
-    if (!Object.hasOwn(known, name)) {
-      const hint = /secret|access|password|token/i.test(name)
-        ? CREDENTIALS_HINT
-        : `Did you mean --${closest(name, Object.keys(known))}?`;
-      throw new InvalidArgumentError(`${command.name} has no option ${quote(rawName)}. ${hint}`);
-    }
-    if (seen.has(name) && known[name]?.value && !known[name].multiple) {
-      throw new InvalidArgumentError(`--${name} is given twice, and takes one value.`);
-    }
-    seen.add(name);
-  }
-  try {
-    const { values, positionals } = parseArgs(configOf(line, known));
-    return { flags: values as Invocation['flags'], positionals };
-  } catch (cause) {
-    throw new InvalidArgumentError((cause as Error).message.replaceAll('\n', ' '), { cause });
-  }
-}
-
-function checkCount(command: Command, args: readonly string[]): void {
-  const names = command.args.split(' ').filter(Boolean);
-  const missing = names[args.length];
-  if (missing !== undefined && !missing.startsWith('['))
-    throw new InvalidArgumentError(`${missing} is missing. ${usageOf(command)}`);
-  if (args.length > names.length && !command.args.endsWith('...]')) {
-    throw new InvalidArgumentError(
-      `There are too many arguments; put text that has spaces in quotes. ${usageOf(command)}`,
-    );
-  }
 }
 
 function unknownCommand(word: string): InvalidArgumentError {

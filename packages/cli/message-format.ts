@@ -1,12 +1,13 @@
 import { isUtf8 } from 'node:buffer';
 import type { MessageExt } from '../protocol/message-ext';
 import { printable } from './output';
+import { formatTime } from './times';
 
 let [lastTime, lastTimeText] = [NaN, ''];
 
 /** Neighbouring messages mostly share their millisecond, and formatting a date costs more than the rest of a line. */
 function timeText(time: number): string {
-  if (time !== lastTime) [lastTime, lastTimeText] = [time, new Date(time).toISOString()];
+  if (time !== lastTime) [lastTime, lastTimeText] = [time, formatTime(time)];
   return lastTimeText;
 }
 
@@ -14,6 +15,11 @@ function timeText(time: number): string {
 export function bodyText(body: Buffer): string {
   const text = body.toString();
   return text.includes('\ufffd') && !isUtf8(body) ? `base64:${body.toString('base64')}` : text;
+}
+
+/** A message's place, as `BROKER:QUEUE@OFFSET`. */
+export function placeOf({ messageQueue, queueOffset }: MessageExt): string {
+  return `${messageQueue.brokerName}:${messageQueue.queueId}@${queueOffset}`;
 }
 
 /** One printable line: when it was stored, `place`, its tag and keys, and its body. */

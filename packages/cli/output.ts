@@ -66,8 +66,22 @@ export class Output {
     const cells = [heading, ...rows].map((row) => row.map((cell) => printable(String(cell))));
     const widths = heading.map((_, column) => cells.reduce((max, row) => Math.max(max, row[column]?.length ?? 0), 0));
     const pad = (cell: string, column: number): string =>
-      cell[typeof rows[0]?.[column] === 'number' ? 'padStart' : 'padEnd'](widths[column] ?? 0);
+      cell[typeof rows.at(-1)?.[column] === 'number' || typeof rows[0]?.[column] === 'number' ? 'padStart' : 'padEnd'](
+        widths[column] ?? 0,
+      );
     return this.lines(cells.map((row) => row.map(pad).join('  ').trimEnd()));
+  }
+
+  /** A list as one JSON value on each line, or as a table. An empty one gets a note instead. */
+  async list(
+    json: boolean,
+    items: readonly unknown[],
+    heading: readonly string[],
+    rows: Parameters<Output['table']>[1],
+    ifEmpty: string,
+  ): Promise<void> {
+    if (items.length === 0) this.note(ifEmpty);
+    else await (json ? this.lines(items.map((item) => JSON.stringify(item))) : this.table(heading, rows));
   }
 
   note(line: string): void {

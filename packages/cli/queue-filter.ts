@@ -36,6 +36,17 @@ export class QueueFilter {
     return matches.length > 0;
   };
 
+  /** The one queue that is named. Throws if there is none, or more than one. */
+  theOne(queues: readonly MessageQueue[]): MessageQueue {
+    const matches = queues.filter(this.accepts);
+    this.refuseUnknown();
+    if (matches[0] && matches.length === 1) return matches[0];
+    const names = matches.map(({ brokerName, queueId }) => `${brokerName}:${queueId}`);
+    throw new InvalidArgumentError(
+      `--queue must name one queue, with its broker. It matches ${names.join(', ') || 'none'}.`,
+    );
+  }
+
   /** Throws if a name matched none of the topic's queues. It says nothing if those could not be looked up. */
   refuseUnknown(): void {
     const [unknown] = this.#unmatched;

@@ -1,15 +1,8 @@
 import type { Position } from '../admin';
 import { timestampRule } from '../protocol/timestamp';
 import { InvalidArgumentError, quote } from '../support/errors';
+import { UNITS } from '../support/spans';
 
-const UNITS: readonly (readonly [pattern: RegExp, ms: number, sign: string])[] = [
-  [/^w(eeks?)?$/i, 604_800_000, ''],
-  [/^d(ays?)?$/i, 86_400_000, 'd'],
-  [/^h(rs?|ours?)?$/i, 3_600_000, 'h'],
-  [/^m(ins?|inutes?)?$/i, 60_000, 'm'],
-  [/^s(ecs?|econds?)?$/i, 1000, 's'],
-  [/^ms$/i, 1, 'ms'],
-];
 const SPAN = /^(\d+(\.\d+)?\s*[a-z]+\s*)+$/i;
 const CLOCK_SLACK_MS = 60_000;
 
@@ -44,7 +37,7 @@ export function parseTime(given: string, flag: string, direction: 'ago' | 'ahead
     throw wrong(flag, given, 'counts back, and this needs a time ahead.');
   const time = new Date(timestampRule(text, flag));
   if (direction === 'ahead' && time.getTime() < now - CLOCK_SLACK_MS) {
-    throw wrong(flag, given, `is ${time.toISOString()}, which has passed. Check its date and zone.`);
+    throw wrong(flag, given, `is ${formatTime(time)}, which has passed. Check its date and zone.`);
   }
   return time;
 }
@@ -56,16 +49,21 @@ export function parsePosition(given: string, flag: string, now: number): Positio
   const time = parseTime(given, flag, 'ago', now);
   if (!(time.getTime() >= 0)) return 'begin';
   if (time.getTime() <= now + CLOCK_SLACK_MS) return time;
-  throw wrong(flag, given, `is ${time.toISOString()}, which is in the future. Check its zone, or write end.`);
+  throw wrong(flag, given, `is ${formatTime(time)}, which is in the future. Check its zone, or write end.`);
 }
 
-/** A length of time in its two largest units, such as `3m 20s`. */
-export function formatSpan(ms: number): string {
-  const units = UNITS.slice(1, -1);
-  const first = units.findIndex(([, size]) => ms >= size);
-  if (first < 0) return `${Math.round(ms)}ms`;
-  const amounts = units.map(
-    ([, size, sign], index) => `${Math.floor((ms % (units[index - 1]?.[1] ?? Infinity)) / size)}${sign}`,
-  );
-  return amounts.slice(first, first + 2).join(' ');
+/** A time in the local zone, which is the one that times are read in, with that zone's offset. */
+export function formatTime(time: Date | number): string {
+  const minutes = -new Date(time).getTimezoneOffset();
+  const text = new Date(Number(time) + minutes * 60_000).toISOString();
+  if (minutes === 0) return text;
+  const offset = new Date(Math.abs(minutes) * 60_000).toISOString().slice(11, 16);
+  return `${text.slice(0, -1)}${minutes < 0 ? '-' : '+'}${offset}`;
+}
+
+/** Reads the values of `--since` and `--until`. */
+export function parseWindow(flags: { since?: string; until?: string }, now: number): { since?: Date; until?: Date } {
+  const read = (text: string | undefined, flag: string): Date | undefined =>
+    text === undefined ? undefined : new Date(Math.max(0, parseTime(text, flag, 'ago', now).getTime() || 0));
+  return { since: read(flags.since, '--since'), until: read(flags.until, '--until') };
 }

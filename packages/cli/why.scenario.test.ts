@@ -92,10 +92,12 @@ test('queues that nobody owns, and queues that two own', async () => {
   expect(await finds('CONTESTED_QUEUES')).toContain(`"${topic}@broker-a#0"`);
 });
 
-test('a stuck offset, with the message and the member', async () => {
+test('a listener that runs past its timeout, with the message and the member', async () => {
   const { topic, group, start, finds } = await stage(['fine', 'hangs', 'fine'], 1);
   const consumer = await start({
     listener: ([{ body }]) => (body.toString() === 'hangs' ? new Promise(() => undefined) : undefined),
+    consumeOrderly: true,
+    consumeTimeoutMs: 100,
   });
   await until(async () => (await cluster.committed(group, topic))[0] === 1);
   const { msgId } = (await cluster.messages(topic))[1];

@@ -1,9 +1,11 @@
+import { AdminRequests } from '../protocol/admin-requests';
 import type { ClientOffsetsBody, ResetBody, RunningInfoBody } from '../protocol/bodies';
 import { nameOfCode, RequestCode, ResponseCode } from '../protocol/codes';
 import { readFields } from '../protocol/fields';
 import { entriesOf, parseBody, serializeBody } from '../protocol/json';
 import type { MessageQueue } from '../protocol/message-queue';
 import { type Namespace, queueRule } from '../protocol/names';
+import { decodeRecords } from '../protocol/record';
 import { Requests } from '../protocol/requests';
 import type { Command } from '../remoting/command';
 import { messageOf, ProtocolError } from '../support/errors';
@@ -43,8 +45,13 @@ const handlers: Record<number, Handler> = {
     };
   },
 
-  [Requests.consumeDirectly.code]: (member, request) =>
-    member.consumeDirectly(request.body, readFields(Requests.consumeDirectly.fields, request.ext).brokerName ?? ''),
+  [Requests.consumeDirectly.code]: (member, { ext, body }, namespace) => {
+    const { brokerName = '', skipOffset } = readFields(AdminRequests.skip.fields, ext);
+    if (skipOffset === undefined) return member.consumeDirectly(body, brokerName);
+    const [record] = decodeRecords(body);
+    if (!record) throw new ProtocolError('It holds no message.');
+    return member.skip(namespace.unwrapQueue({ ...record, brokerName }), body, skipOffset);
+  },
 };
 
 /** Registers the handlers of the requests that brokers make of a group's members. */

@@ -15,6 +15,8 @@ export interface GroupMember {
   resetOffset(queue: MessageQueue, offset: number): void;
   offsetsOf(topic: string): Map<MessageQueue, number>;
   runningInfo(): RunningInfoBody;
+  /** Moves a queue's oldest unfinished message to the dead letters, for an operator. */
+  skip(queue: MessageQueue, record: Buffer, offset: number): Promise<ConsumeDirectlyBody>;
   /** Runs the listener on one stored record, for an operator. */
   consumeDirectly(record: Buffer, brokerName: string): Promise<ConsumeDirectlyBody>;
 }

@@ -1,12 +1,13 @@
 import type { GroupMember } from '../client/group-member';
 import { publicAddress } from '../client/namesrv-address';
-import type { PopQueueInfo, ProcessQueueInfo, RunningInfoBody } from '../protocol/bodies';
+import type { ConsumeDirectlyBody, PopQueueInfo, ProcessQueueInfo, RunningInfoBody } from '../protocol/bodies';
 import { type MessageQueue, queueKey } from '../protocol/message-queue';
 import type { RocketMQError } from '../support/errors';
 import { now, wallClock } from '../support/time';
 import type { Member } from './group/member';
 import type { RebalanceImpl } from './group/rebalance-impl';
 import type { PopQueueStatus } from './pop/popped-topic';
+import type { OldestMessage } from './pull/oldest-message';
 import type { OwnedQueue } from './pull/owned-queue';
 import { TopicStats } from './topic-stats';
 
@@ -16,10 +17,17 @@ export class BrokerAnswers implements GroupMember {
   readonly consumeDirectly: GroupMember['consumeDirectly'];
   readonly #member: Member;
   readonly #rebalance: RebalanceImpl;
+  readonly #oldest: OldestMessage;
   readonly #startedAt = wallClock();
   readonly #stats = new TopicStats();
 
-  constructor(member: Member, rebalance: RebalanceImpl, consumeDirectly: GroupMember['consumeDirectly']) {
+  constructor(
+    member: Member,
+    rebalance: RebalanceImpl,
+    consumeDirectly: GroupMember['consumeDirectly'],
+    oldest: OldestMessage,
+  ) {
+    this.#oldest = oldest;
     this.consumerGroup = member.config.consumerGroup;
     this.consumeDirectly = consumeDirectly;
     this.#member = member;
@@ -44,6 +52,11 @@ export class BrokerAnswers implements GroupMember {
 
   resetOffset(queue: MessageQueue, offset: number): void {
     this.#rebalance.owned.get(queueKey(queue))?.reset(offset);
+  }
+
+  async skip(queue: MessageQueue, record: Buffer, offset: number): Promise<ConsumeDirectlyBody> {
+    const answer = await this.#oldest.skip(this.#rebalance.owned.get(queueKey(queue)), record, offset);
+    return { ...answer, order: this.#member.traits.orderly, autoCommit: true, spentTimeMills: 0 };
   }
 
   offsetsOf(topic: string): Map<MessageQueue, number> {
@@ -72,11 +85,16 @@ export class BrokerAnswers implements GroupMember {
         messageModel: config.messageModel,
         consumeFromWhere: config.consumeFromWhere,
         allocateMessageQueueStrategy: config.allocateMessageQueueStrategy.name,
+        offsetStore: config.offsetStore ? 'own' : 'default',
+        postSubscriptionWhenPull: String(config.postSubscriptionWhenPull),
+        supportsSkip: 'true',
         problems: health.problems.map(({ code }) => code).join(),
         ...Object.fromEntries(Object.entries(health.counters).map(([name, count]) => [name, String(count)])),
       },
       subscriptionSet: subscriptions.toData(),
-      mqTable: new Map(owned.map((queue) => [queue.queue, toQueueInfo(queue)])),
+      mqTable: new Map(
+        owned.map((queue) => [queue.queue, { ...toQueueInfo(queue), activity: this.#oldest.activityOf(queue) }]),
+      ),
       ...(pop && { mqPopTable: new Map(pop.status().map(toPopInfo)) }),
       statusTable: Object.fromEntries(topics.map((topic) => [topic, this.#stats.statusOf(topic)])),
     };

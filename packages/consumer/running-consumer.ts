@@ -24,6 +24,7 @@ import type { Pauses } from './pauses';
 import { LeftoverRetries } from './pop/leftover-retries';
 import { PopService, type PopUse } from './pop/pop-service';
 import { Budget } from './pull/budget';
+import { OldestMessage } from './pull/oldest-message';
 import { OwnedQueue, type PullTools } from './pull/owned-queue';
 import type { ProcessQueue, ProcessQueueHost } from './pull/process-queue';
 import { PullAPIWrapper } from './pull/pull-api-wrapper';
@@ -104,7 +105,8 @@ export class RunningConsumer {
       owned: this.rebalance.owned,
       popsRetries,
     });
-    this.#answers = new BrokerAnswers(member, this.rebalance, consumeDirectly);
+    const oldest = new OldestMessage(member, reader, this.sendBack);
+    this.#answers = new BrokerAnswers(member, this.rebalance, consumeDirectly, oldest);
     instance.registerConsumer(this.#answers);
     // The timer also keeps the process alive through an outage, when there may be no socket.
     this.#timer = setInterval(() => this.#tick(), TICK_MS);
@@ -143,6 +145,7 @@ export class RunningConsumer {
     this.state = 'stopping';
     await this.rebalance.releaseAll().catch(report);
     if (wasOpen) await this.tools.store.close?.().catch(report);
+    this.sendBack.log.flush();
     await heartbeats.leave();
     clearInterval(this.#timer);
     instance.unregisterConsumer(this.#answers);

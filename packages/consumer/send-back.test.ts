@@ -16,7 +16,7 @@ test.each([
 ])('a queue waits behind hundreds of its send-backs, and %s with no loss or repeat', async (_, leaves) => {
   const { topic, group, start, idle, committed } = await stage(cluster, inQueue(0), { queues: 2 });
   const [faults, answers] = [await cluster.faults(), latch()];
-  faults.intercept(RequestCode.CONSUMER_SEND_MSG_BACK, () => answers.opened);
+  faults.intercept(RequestCode.SEND_MESSAGE_V2, () => answers.opened);
   const consumer = await start(rejectFirstQueue, { namesrvAddr: faults.namesrvAddr, requestTimeoutMs: 60_000 });
   await until(() => consumer.seen.length > 256, 'a long line');
 

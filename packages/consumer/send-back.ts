@@ -1,15 +1,18 @@
 import pLimit, { type Limit } from 'p-limit';
 import { isRefusal } from '../client/errors';
 import type { MQClientInstance } from '../client/mq-client-instance';
+import type { SendRequest } from '../client/send-api';
 import type { DeadLetterReason } from '../dispatch/feed';
+import { lastErrorOf } from '../dispatch/last-error';
 import { DELAY_LEVELS_MS, ResponseCode } from '../protocol/codes';
 import { MessageExt } from '../protocol/message-ext';
 import type { MessageQueue } from '../protocol/message-queue';
-import { retryTopicOf } from '../protocol/names';
+import { isDeadLetterTopic, retryTopicOf } from '../protocol/names';
 import { Requests } from '../protocol/requests';
-import { retryCopyOf } from '../protocol/retry-copy';
+import { brokerCanCopy, deadLetterCopyOf, retryCopyOf } from '../protocol/retry-copy';
 import { messageOf, quote, RocketMQError } from '../support/errors';
 import { Backoff } from '../support/time';
+import { DeadLetterLog } from './dead-letter-log';
 import type { Health } from './health';
 import type { HeldQueue } from './held-queue';
 import { Receipt } from './pop/receipt';
@@ -37,6 +40,7 @@ export function usualDelayLevel(reconsumeTimes: number): number {
 
 /** Hands messages back to the broker, for the group's retry topic or its dead-letter topic. */
 export class SendBack {
+  readonly log: DeadLetterLog;
   readonly #instance: MQClientInstance;
   readonly #consumerGroup: string;
   readonly #health: Health;
@@ -47,6 +51,7 @@ export class SendBack {
     this.#instance = instance;
     this.#consumerGroup = consumerGroup;
     this.#health = health;
+    this.log = new DeadLetterLog(health);
   }
 
   /** The delay levels of the message's broker, if they can be read. */
@@ -54,35 +59,50 @@ export class SendBack {
     return this.#instance.delayLevels.of(message.messageQueue.brokerName);
   }
 
-  /** Resolves only once a broker has stored the copy. The caller has decided between retry and dead letter. */
+  /** Resolves only once a broker has stored the copy for a retry. */
   async send(message: MessageExt, delayLevel: number): Promise<void> {
-    // The entries of an inner batch share one stored record, so the broker would copy them all.
-    // Its copy of a POP retry would name the POP retry topic as the message's own.
-    const isPopRetry = (Receipt.of(message)?.checkpoint.retryKind ?? 0) !== 0;
-    const mayCopy = delayLevel !== UNCOUNTED && !MessageExt.isOfInnerBatch(message) && !isPopRetry;
-    const copied = mayCopy && (await this.#haveCopied(message, delayLevel));
-    if (!copied) await this.#resend(message, delayLevel);
+    if (delayLevel !== UNCOUNTED && brokerCanCopy(message) && (await this.#haveCopied(message, delayLevel))) return;
+    const stored = isDeadLetterTopic(message.messageQueue.topic) ? 0 : MessageExt.storedForm(message).reconsumeTimes;
+    await this.#resend(message, {
+      ...retryCopyOf(message, this.#instance.namespace, delayLevel || usualDelayLevel(stored)),
+      reconsumeTimes: delayLevel === UNCOUNTED ? MessageExt.failuresOf(message) : stored + 1,
+      maxReconsumeTimes: MAX_INT,
+    });
+  }
+
+  /** Resolves only once a broker has stored the dead letter, and reports it. */
+  async sendDeadLetter(message: MessageExt, reason: DeadLetterReason): Promise<void> {
+    const why = [reason, lastErrorOf(message)].filter(Boolean).join(': ');
+    try {
+      // Only a copy that we send ourselves can say why the message died.
+      await this.#resend(message, deadLetterCopyOf(message, this.#instance.namespace, why));
+    } catch (error) {
+      if (!(await this.#haveCopied(message, DEAD_LETTER))) throw error;
+    }
+    this.#health.counters.deadLettered++;
+    this.log.add(message, reason);
+    this.#health.emit('deadLettered', { message, reason });
   }
 
   /**
    * One attempt for a message of an owned queue, which leaving that queue waits for. A failure is reported.
-   * @param delay a level, or a time that is rounded up to one of the broker's levels
+   * @param target a delay level, a time that is rounded up to one of the broker's levels, or the reason for a dead letter
    * @param onStored runs before the queue counts as idle
    */
   async attempt(
     queue: HeldQueue,
     message: MessageExt,
-    delay: number | { delayMs: number },
+    target: number | { delayMs: number } | DeadLetterReason,
     onStored: () => void,
   ): Promise<boolean> {
     queue.gate.enter();
     try {
       return await this.#inLine(queue, async () => {
-        const delayLevel =
-          typeof delay === 'number' ? delay : delayLevelFor(delay.delayMs, await this.delayLevelsOf(message));
+        const to =
+          typeof target === 'object' ? delayLevelFor(target.delayMs, await this.delayLevelsOf(message)) : target;
         // Once the queue is aborted its next owner gets the message, and a copy would make two.
         if (queue.aborted) return false;
-        await this.send(message, delayLevel);
+        await (typeof to === 'number' ? this.send(message, to) : this.sendDeadLetter(message, to));
         onStored();
         return true;
       });
@@ -104,18 +124,10 @@ export class SendBack {
     onStored: () => void,
   ): Promise<void> {
     const backoff = new Backoff(500, 5000);
-    while (!(await this.attempt(queue, message, DEAD_LETTER, onStored))) {
+    while (!(await this.attempt(queue, message, reason, onStored))) {
       await backoff.wait(queue.stopping);
       if (queue.stopped) return;
     }
-    this.reportDeadLetter(message, reason);
-  }
-
-  reportDeadLetter(message: MessageExt, reason: DeadLetterReason): void {
-    this.#health.counters.deadLettered++;
-    const { topic, msgId } = message;
-    this.#health.warn(`dead letter ${topic}`, { topic, msgId, reason }, 'A message went to the dead-letter topic.');
-    this.#health.emit('deadLettered', { message, reason });
   }
 
   /** Behind a long line the queue waits too, or failures would pile up faster than its broker takes them. */
@@ -129,6 +141,9 @@ export class SendBack {
 
   /** Asks the message's broker to copy it. False unless the copy is known to be stored. */
   async #haveCopied(message: MessageExt, delayLevel: number): Promise<boolean> {
+    // The entries of an inner batch share one stored record, so the broker would copy them all.
+    // Its copy of a POP retry would name the POP retry topic as the message's own.
+    if (MessageExt.isOfInnerBatch(message) || (Receipt.of(message)?.checkpoint.retryKind ?? 0) !== 0) return false;
     const { brokerName } = message.messageQueue;
     const settings =
       this.#settings.get(brokerName) ??
@@ -151,18 +166,10 @@ export class SendBack {
     return settings.areSafe();
   }
 
-  /** The fallback: an ordinary send to the retry topic, which the broker dead-letters when the count passes the limit. */
-  async #resend(message: MessageExt, delayLevel: number): Promise<void> {
-    const { reconsumeTimes } = MessageExt.storedForm(message);
-    const dead = delayLevel === DEAD_LETTER;
-    const level = delayLevel || usualDelayLevel(reconsumeTimes);
-    const copy = {
-      // ACL 1.0 authorises a send to a retry topic against this group.
-      producerGroup: this.#consumerGroup,
-      ...retryCopyOf(message, this.#instance.namespace, level),
-      reconsumeTimes: delayLevel === UNCOUNTED ? message.reconsumeTimes : reconsumeTimes + 1,
-      maxReconsumeTimes: dead ? 0 : MAX_INT,
-    };
+  /** An ordinary send to the retry topic, which the broker dead-letters when the count passes the limit. */
+  async #resend(message: MessageExt, content: Omit<SendRequest, 'producerGroup' | 'queue'>): Promise<void> {
+    // ACL 1.0 authorises a send to a retry topic against this group.
+    const copy = { ...content, producerGroup: this.#consumerGroup };
     const failures: unknown[] = [];
     for (const queue of await this.#retryQueues(message.messageQueue.brokerName)) {
       try {

@@ -1,5 +1,13 @@
 import { callAround } from '../dispatch/around';
-import { ACK, availableIn, type Feed, RELEASE, type WorkerDispatcher } from '../dispatch/feed';
+import {
+  ACK,
+  availableIn,
+  type Feed,
+  type Outcome,
+  RELEASE,
+  type RunningWork,
+  type WorkerDispatcher,
+} from '../dispatch/feed';
 import { type Caller, WorkerPool } from '../dispatch/worker-pool';
 import { within } from '../support/time';
 import { clearTimeout, setTimeout } from '../support/timers';
@@ -74,6 +82,19 @@ export class DeliveryDispatcher<T, M> implements WorkerDispatcher<M>, Caller<M, 
   abort(feed: Feed<M>): void {
     for (const delivery of this.#live()) if (delivery.feed === feed && !delivery.settled) delivery.abort();
     this.pool.wake(feed);
+  }
+
+  findRunning(test: (message: M) => boolean): RunningWork<M> | undefined {
+    const delivery = this.#live().find((it) => !it.settled && test(it.message));
+    if (!delivery) return undefined;
+    const worker = this.pool.workers.find(({ call }) => call.taken.includes(delivery));
+    const takeBack = (outcome: Outcome): void => {
+      delivery.settle(outcome);
+      for (const taken of worker?.call.taken ?? [delivery]) taken.abort();
+      if (worker) this.pool.abandon(worker);
+    };
+    const retries = delivery.attempt - 1 - this.reader.earlierDeliveries(delivery.message);
+    return { message: delivery.message, startedAt: worker?.startedAt, retries, takeBack };
   }
 
   /** Starts no more calls, waits up to `shutdownTimeoutMs` for what was started, and aborts the rest. */

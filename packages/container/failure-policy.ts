@@ -1,5 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import { type Outcome, REJECT, RELEASE, RETRY } from '../dispatch/feed';
+import { noteError } from '../dispatch/last-error';
 import { describeThrown } from '../support/errors';
 import { now, sleep } from '../support/time';
 import type { TrackedDelivery } from './delivery';
@@ -73,6 +74,7 @@ export class FailurePolicy<T, M> {
   async #fail(deliveries: readonly TrackedDelivery<T, M>[], cause: unknown, fallback: Outcome): Promise<void> {
     const { errorHandler, logger } = this.#config;
     const error = new ListenerExecutionFailedError<T, M>(deliveries, cause);
+    for (const { message } of deliveries) noteError(message, cause, false);
     let outcome = outcomeAskedBy(cause) ?? fallback;
     try {
       if (errorHandler) await errorHandler(error);

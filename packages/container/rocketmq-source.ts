@@ -13,7 +13,7 @@ import {
 } from '../consumer/push/push-options';
 import type { WorkerDispatcher } from '../dispatch/feed';
 import { ListFeed } from '../dispatch/list-feed';
-import type { MessageExt } from '../protocol/message-ext';
+import { MessageExt } from '../protocol/message-ext';
 import { topicRule } from '../protocol/names';
 import { type MessageSelector, type SelectorInput, toSelector } from '../protocol/selector';
 import { InvalidArgumentError, isRetriable, messageOf } from '../support/errors';
@@ -28,6 +28,7 @@ const containerOwned = {
   consumeTimeoutMs: 'A container waits for its listener, so put the timeout there.',
   drainTimeoutMs: 'Give the container shutdownTimeoutMs.',
   aroundConsume: 'Give it to the container.',
+  logErrorMessages: 'Give the container an errorHandler, which gets the whole error.',
   logger: 'Give it to the container.',
 };
 
@@ -56,7 +57,7 @@ const reader: MessageReader<MessageExt> = {
   headers: (message) => message.properties,
   queue: (message) => message.topic,
   messageId: (message) => message.msgId,
-  earlierDeliveries: (message) => message.reconsumeTimes,
+  earlierDeliveries: (message) => MessageExt.failuresOf(message),
 };
 
 /** A push consumer whose queues feed the container's workers. */

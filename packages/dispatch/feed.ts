@@ -1,7 +1,7 @@
 import type { Gate } from './gate';
 
 /** Why a message becomes a dead letter. The user's code did not ask for `undecodable`, so no broker may discard it. */
-export type DeadLetterReason = 'retries exhausted' | 'rejected' | 'undecodable';
+export type DeadLetterReason = 'retries exhausted' | 'rejected' | 'undecodable' | 'skipped';
 
 /** What becomes of a message that was handed out. `release` gives it back without using up an attempt. */
 export type Outcome =
@@ -43,12 +43,26 @@ export interface Feed<M> {
   noteCall?(ms: number): void;
 }
 
+/** A message that the user's code is working on. */
+export interface RunningWork<M> {
+  readonly message: M;
+  /** By `now()`, if its call is still running. */
+  readonly startedAt: number | undefined;
+  /** How often the dispatcher has tried it again in place. */
+  readonly retries?: number;
+  readonly timeoutMs?: number;
+  /** Settles it for an operator. Its signal fires, and the feed stops waiting for the call, even if it is orderly. */
+  readonly takeBack: (outcome: Outcome) => void;
+}
+
 /** Takes messages out of feeds, and gives them to the user's code. */
 export interface Dispatcher<M> {
   /** `feed.take` may give something. */
   wake(feed: Feed<M>): void;
   /** Work on a stopped feed no longer counts. This fires its calls' signals, and releases what they have not settled. */
   abort(feed: Feed<M>): void;
+  /** The unsettled message that passes `test`, among those that the user's code is working on. */
+  findRunning?(test: (message: M) => boolean): RunningWork<M> | undefined;
 }
 
 /** A dispatcher that calls the user's code by itself. */

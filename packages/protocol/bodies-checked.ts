@@ -1,5 +1,6 @@
 /** Reads reply bodies. Each is checked for the fields that this library uses, so that no caller meets a missing one. */
 import { ProtocolError } from '../support/errors';
+import type * as Admin from './admin-requests';
 import type * as Body from './bodies';
 import { parseBody } from './json';
 import type { AssignmentBody } from './pop-requests';
@@ -82,6 +83,26 @@ export const readAssignments = reader<AssignmentBody>('assignment', {
 
 export const readConsumeStats = reader<Body.ConsumeStatsBody>('offset table', {
   offsetTable: queueTable(object({ brokerOffset: whole, consumerOffset: whole })),
+});
+
+export const readTopicTable = reader<Admin.TopicTableBody>('topic list', {
+  topicConfigTable: table(object({ readQueueNums: whole, writeQueueNums: whole, perm: whole })),
+});
+
+export const readGroupTable = reader<Admin.GroupTableBody>('group list', {
+  subscriptionGroupTable: table(object({ retryQueueNums: whole })),
+  forbiddenTable: optional(table(table(whole))),
+});
+
+export const readTopicStats = reader<Admin.TopicStatsBody>('queue table', {
+  offsetTable: queueTable(object({ minOffset: whole, maxOffset: whole, lastUpdateTimestamp: whole })),
+});
+
+export const readGroupList = reader<Admin.GroupListBody>('group list', { groupList: list(text) });
+
+export const readDirectResult = reader<Body.ConsumeDirectlyBody>('result of a member', {
+  consumeResult: text,
+  remark: optional(text),
 });
 
 export const readRunningInfo = reader<Body.RunningInfoBody>('account of a member', {

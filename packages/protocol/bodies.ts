@@ -106,7 +106,21 @@ export interface ClientOffsetsBody {
   messageQueueTable: QueueTable<number>;
 }
 
+/** What a member is doing about the oldest unfinished message of a queue. */
+export type QueueActivity =
+  | { kind: 'paused' }
+  | { kind: 'acquiring' }
+  /** The message has not been handed out, because the member is working on others. */
+  | { kind: 'busy' }
+  /** It is neither with a listener nor finished, as when its retry or dead letter cannot be stored. */
+  | { kind: 'unsettled' }
+  | { kind: 'failing'; failures: number }
+  /** A listener is running, or a lite pull application has not finished the message. Only a listener has a timeout. */
+  | { kind: 'working'; elapsedMs: number; timeoutMs?: number | undefined };
+
 export interface ProcessQueueInfo {
+  /** Only this library sends it. Other clients and tools ignore it. */
+  activity?: QueueActivity | undefined;
   commitOffset: number;
   cachedMsgCount: number;
   cachedMsgMinOffset: number;

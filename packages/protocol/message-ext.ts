@@ -2,19 +2,22 @@ import { isUtf8 } from 'node:buffer';
 import type Long from 'long';
 import { ProtocolError } from '../support/errors';
 import { MessageFlag } from './codes';
-import { inflateBody } from '../compression/compression';
+import { inflateBody, loadCodec } from '../compression/compression';
 import type { MessageQueue } from './message-queue';
+import { isDeadLetterTopic } from './names';
 import { decodeProperties, type Properties, Property, propertyReader } from './properties';
 import type { StoredRecord } from './record';
 import type { RecordSet } from './record-set';
 
 const readTag = propertyReader(Property.TAGS);
 const readKeys = propertyReader(Property.KEYS);
+const readOriginId = propertyReader(Property.ORIGIN_MESSAGE_ID);
+const readOriginHost = propertyReader(Property.ORIGIN_BORN_HOST);
 const readUniqueKey = propertyReader(Property.UNIQ_KEY);
 const readShardingKey = propertyReader(Property.SHARDING_KEY);
 const readPlainShardingKey = propertyReader(Property.PLAIN_SHARDING_KEY);
 /** Where brokers note a topic's wire name, on a message that was delayed, retried or dead-lettered. */
-const TOPIC_PROPERTIES = [Property.RETRY_TOPIC, 'REAL_TOPIC', 'DLQ_ORIGIN_TOPIC'];
+const TOPIC_PROPERTIES = [Property.RETRY_TOPIC, Property.REAL_TOPIC, Property.DLQ_ORIGIN_TOPIC];
 
 /** A received message. Fields other than `topic` and `body` are decoded when they are first read. */
 export class MessageExt {
@@ -48,6 +51,21 @@ export class MessageExt {
     return new MessageExt(records, index, inflateBody(records.reader.body(at), sysFlag, maxBodyBytes));
   }
 
+  /** @internal Inflates a message that was read as stored. If that fails, it gives the message as it is. */
+  static async inflated(
+    stored: MessageExt,
+    maxBodyBytes: number,
+    onFailure?: (error: unknown) => void,
+  ): Promise<MessageExt> {
+    try {
+      await loadCodec(stored.#records.reader.sysFlag(stored.#at));
+      return MessageExt.decode(stored.#records, stored.#index, maxBodyBytes);
+    } catch (error) {
+      onFailure?.(error);
+      return stored;
+    }
+  }
+
   /** @internal */
   static recordsOf(message: MessageExt): RecordSet {
     return message.#records;
@@ -71,6 +89,11 @@ export class MessageExt {
   /** @internal Counts retries that the stored record does not show. */
   static countLocalRetry(message: MessageExt, count = 1): void {
     message.#localRetries += count;
+  }
+
+  /** @internal How often it has failed in the group that reads it. The count on a dead letter is from its earlier life. */
+  static failuresOf(message: MessageExt): number {
+    return isDeadLetterTopic(message.messageQueue.topic) ? message.#localRetries : message.reconsumeTimes;
   }
 
   /** The message's one tag, if it has one. */
@@ -99,12 +122,16 @@ export class MessageExt {
       const topic = properties[name];
       if (topic) properties[name] = namespace.unwrap(topic);
     }
+    // The retry of a dead letter shows what the letter itself showed: the topic that the message was first sent to.
+    const origin = properties[Property.DLQ_ORIGIN_TOPIC];
+    if (origin && properties[Property.RETRY_TOPIC] === this.topic && isDeadLetterTopic(this.topic))
+      properties[Property.RETRY_TOPIC] = origin;
     return (this.#properties = properties);
   }
 
-  /** The id that the producer gave it. It stays the same through retries. */
+  /** The id that the producer gave it, or else its first `offsetMsgId`. It stays the same through retries and redrives. */
   get msgId(): string {
-    return readUniqueKey(this.#text()) ?? this.offsetMsgId;
+    return readUniqueKey(this.#text()) ?? readOriginId(this.#text()) ?? this.offsetMsgId;
   }
 
   /** The id of this stored copy: the broker's address and the commit log offset. */
@@ -144,7 +171,7 @@ export class MessageExt {
 
   /** The producer's `host:port`. */
   get bornHost(): string {
-    return this.#records.reader.bornHost(this.#at);
+    return readOriginHost(this.#text()) ?? this.#records.reader.bornHost(this.#at);
   }
 
   /** When it was stored, in epoch milliseconds by the broker's clock. */

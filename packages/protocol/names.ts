@@ -3,7 +3,7 @@ import { refuse, type Rule } from '../support/options';
 import type { MessageQueue } from './message-queue';
 
 export const RETRY_PREFIX = '%RETRY%';
-const DLQ_PREFIX = '%DLQ%';
+export const DLQ_PREFIX = '%DLQ%';
 /** The topic whose route stands in for one that a first send will create. */
 export const AUTO_CREATE_TOPIC = 'TBW102';
 export const TRACE_TOPIC = 'RMQ_SYS_TRACE_TOPIC';
@@ -17,6 +17,7 @@ export const retryTopicOf = (group: string): string => RETRY_PREFIX + group;
 export const deadLetterTopicOf = (group: string): string => DLQ_PREFIX + group;
 export const replyTopicOf = (cluster: string): string => `${cluster}_REPLY_TOPIC`;
 export const isRetryTopic = (topic: string): boolean => topic.startsWith(RETRY_PREFIX);
+export const isDeadLetterTopic = (topic: string): boolean => topic.startsWith(DLQ_PREFIX);
 
 function nameRule(maxLength: number): Rule<string> {
   return (value, name) =>
@@ -37,7 +38,8 @@ export const queueRule: Rule<MessageQueue> = (value, name) => {
   return { topic: topicRule(topic, `${name}.topic`), brokerName, queueId: queueId as number };
 };
 
-const SHARED_NAMES = /^(TBW102$|RMQ_SYS_|rmq_sys_|CID_RMQ_SYS_|SCHEDULE_TOPIC_XXXX$|SELF_TEST_TOPIC$|BenchmarkTest$)/;
+const SHARED_NAMES =
+  /^(TBW102$|RMQ_SYS_|rmq_sys_|CID_RMQ_SYS_|SCHEDULE_TOPIC_XXXX$|SELF_TEST_TOPIC$|TRANS_CHECK_MAX_TIME_TOPIC$|BenchmarkTest$)/;
 
 /** Translates topic and group names between the user's form and the wire's. With no namespace it changes nothing. */
 export class Namespace {

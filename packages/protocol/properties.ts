@@ -7,6 +7,13 @@ export const Property = {
   WAIT: 'WAIT',
   RETRY_TOPIC: 'RETRY_TOPIC',
   ORIGIN_MESSAGE_ID: 'ORIGIN_MESSAGE_ID',
+  REAL_TOPIC: 'REAL_TOPIC',
+  /** On a copy of another group's dead letter: the topic that the message was first sent to. */
+  DLQ_ORIGIN_TOPIC: 'DLQ_ORIGIN_TOPIC',
+  /** This library's own, on the copies that it sends. */
+  DEAD_LETTER_REASON: 'DEAD_LETTER_REASON',
+  ORIGIN_BORN_HOST: 'ORIGIN_BORN_HOST',
+  PROPERTIES_IN_BODY: 'PROPERTIES_IN_BODY',
   TRANSACTION_PREPARED: 'TRAN_MSG',
   TIMER_DELAY_SEC: 'TIMER_DELAY_SEC',
   TIMER_DELAY_MS: 'TIMER_DELAY_MS',

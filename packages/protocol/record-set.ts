@@ -1,7 +1,8 @@
 import { decodeBatch } from './batch';
 import { MessageFlag } from './codes';
 import type { MessageQueue } from './message-queue';
-import { isRetryTopic, type Namespace } from './names';
+import { isDeadLetterTopic, isRetryTopic, type Namespace } from './names';
+import { isPacked, unpackProperties } from './packed-properties';
 import { Property, propertyReader } from './properties';
 import { decodeRecords, encodeRecord, RecordReader } from './record';
 
@@ -30,10 +31,11 @@ export class RecordSet {
     this.source = source;
     this.#retried = isRetryTopic(source.queue.topic);
     this.reader = new RecordReader(bytes);
-    if (this.#index()) return;
-    this.reader = new RecordReader(unwrapBatches(bytes));
+    const holdsCopies = this.#retried || isDeadLetterTopic(source.queue.topic);
+    if (this.#index(holdsCopies)) return;
+    this.reader = new RecordReader(unwrap(bytes, holdsCopies));
     this.positions = [];
-    this.#index();
+    this.#index(false);
   }
 
   /** The queue offset of the record at `index`. */
@@ -54,14 +56,14 @@ export class RecordSet {
     if (count > 0) this.positions.splice(0, count);
   }
 
-  /** False if it met an inner batch, which has to be unwrapped first. */
-  #index(): boolean {
+  /** False if it met an inner batch or packed properties, which have to be unwrapped first. */
+  #index(mayBePacked: boolean): boolean {
     const { reader, positions } = this;
     const { tags } = this.source;
     for (let at = 0, size; at < reader.bytes.length; at += size) {
       size = reader.measure(at);
       reader.queueOffset(at);
-      if (isWrappedBatch(reader.sysFlag(at))) return false;
+      if (isWrappedBatch(reader.sysFlag(at)) || (mayBePacked && isPacked(reader.properties(at)))) return false;
       if (tags.length === 0 || tags.includes(readTag(reader.properties(at)) ?? '')) positions.push(at);
     }
     return true;
@@ -73,9 +75,9 @@ function isWrappedBatch(sysFlag: number): boolean {
 }
 
 /** Rewrites each entry of an inner batch as a record of its own. It keeps the INNER_BATCH bit as a mark. */
-function unwrapBatches(bytes: Buffer): Buffer {
+function unwrap(bytes: Buffer, mayBePacked: boolean): Buffer {
   const records = decodeRecords(bytes).flatMap((record) => {
-    if (!isWrappedBatch(record.sysFlag)) return record;
+    if (!isWrappedBatch(record.sysFlag)) return mayBePacked ? unpackProperties(record) : record;
     const sysFlag = record.sysFlag & ~MessageFlag.NEED_UNWRAP;
     return decodeBatch(record.body).map((entry, i) => ({
       ...record,

@@ -30,6 +30,7 @@ export type ErrorCode =
   | 'RECALL_TOO_LATE'
   // Consuming
   | 'NO_QUEUES_ASSIGNED'
+  | 'UNREAD_QUEUES'
   | 'WAITING_FOR_LOCK'
   | 'WAITING_FOR_PULLS'
   | 'FLOW_CONTROLLED'
@@ -63,6 +64,7 @@ export type ErrorCode =
   | 'GROUP_NOT_FOUND'
   | 'REDRIVE_IN_PROGRESS'
   | 'RESET_OVERTAKEN'
+  | 'SKIP_REFUSED'
   | 'FAILED'
   // Container and mock
   | 'FATAL_LISTENER_STARTUP'

@@ -3,8 +3,12 @@ import pLimit from 'p-limit';
 const MAX_IN_FLIGHT = 64;
 
 /** Makes a request for each item, a bounded number at a time. It rejects with the first failure, once all have ended. */
-export async function fanOut<T, R>(items: Iterable<T>, request: (item: T) => Promise<R>): Promise<R[]> {
-  const limit = pLimit(MAX_IN_FLIGHT);
+export async function fanOut<T, R>(
+  items: Iterable<T>,
+  request: (item: T) => Promise<R>,
+  maxInFlight = MAX_IN_FLIGHT,
+): Promise<R[]> {
+  const limit = pLimit(maxInFlight);
   let failure: { error: unknown } | undefined;
   const results = await Promise.allSettled(
     [...items].map((item) =>

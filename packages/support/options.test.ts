@@ -26,7 +26,7 @@ test.each([
   [{ name: '' }, 'name must be a string that is not empty'],
   [{ name: { secretKey: 'x' } }, 'but it is of type object.'],
   [{ model: 'fanout' }, 'one of CLUSTERING, BROADCASTING'],
-  [{ store: { read() {} } }, 'an object with the methods read, write'],
+  [{ store: { read() {} } }, 'an object with the methods read, write, but it has no method write.'],
   [{ timeout: 1 }, 'Thing has no option "timeout". Did you mean timeoutMs?'],
   [{ COUNT: 1 }, 'Did you mean count?'],
   [{ group: 'a' }, 'Write name.'],

@@ -64,11 +64,17 @@ export function readOptions<R extends Record<string, Rule<unknown>>>(
   ) as Resolved<R>;
 }
 
+/** The known name that `name` is probably a misspelling of, if any is close enough. */
+export function closeMatch(name: string, known: readonly string[]): string | undefined {
+  const [given, names] = [name.toLowerCase(), known.map((key) => key.toLowerCase())];
+  const nearest = names.length > 0 ? closest(given, names) : '';
+  const allowed = given.length < 4 ? Math.floor(given.length / 3) : Math.max(2, given.length / 3);
+  return distance(given, nearest) <= allowed ? known[names.indexOf(nearest)] : undefined;
+}
+
 function suggest(name: string, known: string[]): string {
-  const nearest = known.find((key) => key.toLowerCase() === name.toLowerCase()) ?? closest(name, known);
-  return distance(name.toLowerCase(), nearest.toLowerCase()) <= Math.max(2, name.length / 3)
-    ? `Did you mean ${nearest}?`
-    : `Its options are ${known.join(', ')}.`;
+  const match = closeMatch(name, known);
+  return match === undefined ? `Its options are ${known.join(', ')}.` : `Did you mean ${match}?`;
 }
 
 /** Lets an option be left out. */
@@ -137,10 +143,13 @@ export function callback<T extends (...args: never[]) => unknown>(): Rule<T> {
 
 /** An object that has these methods. */
 export function implementing<T extends object>(...methods: (keyof T & string)[]): Rule<T> {
-  return (value, name) =>
-    typeof value === 'object' && value !== null && methods.every((key) => typeof (value as T)[key] === 'function')
-      ? (value as T)
-      : refuseType(name, `an object with the methods ${methods.join(', ')}`, value);
+  const expected = `an object with the methods ${methods.join(', ')}`;
+  return (value, name) => {
+    if (typeof value !== 'object' || value === null) refuseType(name, expected, value);
+    const missing = methods.filter((key) => typeof (value as T)[key] !== 'function');
+    if (missing.length === 0) return value as T;
+    throw new InvalidArgumentError(`${name} must be ${expected}, but it has no method ${missing.join(' or ')}.`);
+  };
 }
 
 export const abortSignal = implementing<AbortSignal>('throwIfAborted', 'addEventListener');

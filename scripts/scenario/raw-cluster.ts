@@ -1,5 +1,5 @@
 import type { ClusterInfoBody, TopicRouteBody } from '../../packages/protocol/bodies';
-import { MASTER_ID, Permission, PullFlag, ResponseCode } from '../../packages/protocol/codes';
+import { MASTER_ID, Permission, PullFlag, RequestCode, ResponseCode } from '../../packages/protocol/codes';
 import { encodeBatch } from '../../packages/protocol/batch';
 import { loadCodec } from '../../packages/compression/compression';
 import { parseBody, serializeBody } from '../../packages/protocol/json';
@@ -14,14 +14,12 @@ import { RemotingClient } from '../../packages/remoting/remoting-client';
 import { now, wallClock } from '../../packages/support/time';
 import { type Draft, type MockMessage, type PublishedMessage, toDraft, viewRecords } from '../../test-broker/messages';
 import { QueuePicker } from '../../test-broker/queue-picker';
-import { OperatorRequests } from '../../test-broker/requests';
 import { until } from './until';
 
 const TIMEOUT_MS = 20_000;
 const HARNESS_GROUP = 'scenario-harness';
 const MAX_BATCH_BYTES = 512 * 1024;
 const READ_WRITE = Permission.READ | Permission.WRITE;
-const GET_ALL_TOPIC_CONFIG = 21;
 
 interface TopicTable {
   topicConfigTable: Record<string, { readQueueNums: number }>;
@@ -137,7 +135,7 @@ export abstract class RawCluster {
       const { code } = await this.request(slave, Requests.createTopic.code, fields);
       if (code !== ResponseCode.SUCCESS) await this.copyToSlaves(brokerName);
       await until(async () => {
-        const table = parseBody((await this.call(slave, GET_ALL_TOPIC_CONFIG)).body) as TopicTable;
+        const table = parseBody((await this.call(slave, RequestCode.GET_ALL_TOPIC_CONFIG)).body) as TopicTable;
         return table.topicConfigTable[topic]?.readQueueNums === queues;
       }, `${slave} to copy ${topic}`);
     }
@@ -159,8 +157,8 @@ export abstract class RawCluster {
 
   /** Deletes a topic as mqadmin does: on every master, and then on the name server. */
   async deleteTopic(topic: string): Promise<void> {
-    for (const name of this.brokerNames) await this.call(name, OperatorRequests.deleteTopicInBroker.code, { topic });
-    await this.call('namesrv', OperatorRequests.deleteTopicInNameServer.code, { topic });
+    for (const name of this.brokerNames) await this.call(name, RequestCode.DELETE_TOPIC_IN_BROKER, { topic });
+    await this.call('namesrv', RequestCode.DELETE_TOPIC_IN_NAMESRV, { topic });
   }
 
   /** Creates a group on every master, or replaces its settings, such as `retryQueueNums`. */

@@ -1,3 +1,4 @@
+import { AdminRequests } from '../../packages/protocol/admin-requests';
 import type { ClientOffsetsBody, ConsumeStatsBody, ResetBody } from '../../packages/protocol/bodies';
 import { RequestCode, ResponseCode } from '../../packages/protocol/codes';
 import { readFields } from '../../packages/protocol/fields';
@@ -10,6 +11,7 @@ import { MAX_QUEUES } from '../options';
 import { OperatorRequests } from '../requests';
 import { Refusal } from '../wire/peer';
 import { type Broker, DEFAULT_GROUP_CONFIG, type GroupConfig, type RequestHandler } from './broker';
+import { recordAt } from './lookups';
 import { onlineGroup } from './membership';
 import { offsetAt } from './offsets';
 import { notModelled, success } from './replies';
@@ -46,7 +48,7 @@ export function removeTopic(broker: Broker, topic: string): void {
 
 export const deleteTopic: RequestHandler = (broker, { ext }) => {
   checkEditable(broker);
-  removeTopic(broker, readFields(OperatorRequests.deleteTopicInBroker.fields, ext).topic);
+  removeTopic(broker, readFields(AdminRequests.deleteTopicInBroker.fields, ext).topic);
   return success();
 };
 
@@ -129,6 +131,14 @@ export const runningInfo: RequestHandler = async (broker, request) => {
   if (!peer) throw failure(`${quote(clientId)} is not a member of ${quote(consumerGroup)}.`);
   if (peer.socket.destroyed) throw failure(`The connection to ${quote(clientId)} is closed.`);
   return (await broker.ask(peer, request)) ?? { code: CONSUME_MSG_TIMEOUT, remark: 'The member did not answer.' };
+};
+
+/** Passes the request on to the member it names, with the record that `msgId` names. */
+export const consumeDirectly: RequestHandler = (broker, request, peer) => {
+  const { msgId = '' } = readFields(Requests.consumeDirectly.fields, request.ext);
+  if (!/^[\dA-F]{32,}$/i.test(msgId)) throw failure(`${quote(msgId)} is not an offsetMsgId.`);
+  const body = recordAt(broker, BigInt(`0x${msgId.slice(-16)}`).toString());
+  return runningInfo(broker, { ...request, ext: { ...request.ext, brokerName: broker.brokerName }, body }, peer);
 };
 
 /** Asks every member where it is in a topic. The result is undefined for one that does not say. */

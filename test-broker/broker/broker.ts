@@ -16,6 +16,7 @@ import { PROTOCOL_VERSIONS, type Settings } from '../options';
 import { FrameServer } from '../wire/frame-server';
 import type { Interceptors } from '../wire/interceptors';
 import { type Answer, type Peer, Refusal } from '../wire/peer';
+import { initialConfig } from './broker-config';
 import { LockTable } from './lock-table';
 import { type Group, MemberTable } from './member-table';
 import { MessageStore } from './message-store';
@@ -61,6 +62,10 @@ export class Broker {
   readonly store: MessageStore;
   readonly topics: Map<string, TopicConfig>;
   readonly groupConfigs: Map<string, GroupConfig>;
+  /** By group: the topics that it may not read. */
+  readonly forbiddenTopics: Map<string, Set<string>>;
+  /** The settings that can be changed while it runs, as text. */
+  readonly config: Map<string, string>;
   readonly offsets: OffsetTable;
   readonly locks: LockTable;
   readonly pops: PopTable;
@@ -87,6 +92,8 @@ export class Broker {
     this.store = master?.store ?? new MessageStore(clock, settings.firstCommitLogOffset);
     this.topics = master?.topics ?? new Map<string, TopicConfig>();
     this.groupConfigs = master?.groupConfigs ?? new Map<string, GroupConfig>();
+    this.forbiddenTopics = master?.forbiddenTopics ?? new Map<string, Set<string>>();
+    this.config = initialConfig(settings);
     this.offsets = new OffsetTable(clock);
     this.locks = new LockTable(settings.lockTtlMs);
     this.pops = master?.pops ?? new PopTable(this);
@@ -110,6 +117,10 @@ export class Broker {
 
   get isMaster(): boolean {
     return this.id === MASTER_ID;
+  }
+
+  get permission(): number {
+    return Number(this.config.get('brokerPermission'));
   }
 
   get responsive(): boolean {
@@ -148,7 +159,7 @@ export class Broker {
   /** A group's settings. It is created here if that is allowed. */
   findGroup(name: string): GroupConfig | undefined {
     const isLegal = !this.isV5 || (name.length <= MAX_GROUP_LENGTH && NAME_PATTERN.test(name));
-    if (!this.groupConfigs.has(name) && this.settings.autoCreateSubscriptionGroup && isLegal) {
+    if (!this.groupConfigs.has(name) && this.config.get('autoCreateSubscriptionGroup') === 'true' && isLegal) {
       this.groupConfigs.set(name, DEFAULT_GROUP_CONFIG);
     }
     return this.groupConfigs.get(name);
@@ -192,6 +203,7 @@ export class Broker {
   #announce(group: Group): void {
     const { groupName, messageModel } = group.data;
     if (!this.running || (this.isV5 && messageModel === 'BROADCASTING')) return;
+    if (this.config.get('notifyConsumerIdsChangedEnable') === 'false') return;
     if (this.groupConfigs.get(groupName)?.notifyConsumerIdsChangedEnable === false) return;
     this.tell(group, { code: RequestCode.NOTIFY_CONSUMER_IDS_CHANGED, ext: { consumerGroup: groupName } });
   }

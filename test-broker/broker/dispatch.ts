@@ -1,10 +1,20 @@
 import { RequestCode } from '../../packages/protocol/codes';
 import { OperatorRequests } from '../requests';
-import { consumeStats, createGroup, createTopic, deleteTopic, memberOffsets, resetOffset, runningInfo } from './admin';
+import {
+  consumeDirectly,
+  consumeStats,
+  createGroup,
+  createTopic,
+  deleteTopic,
+  memberOffsets,
+  resetOffset,
+  runningInfo,
+} from './admin';
 import { queryAssignment, setMode } from './assignment';
 import type { RequestHandler } from './broker';
-import { brokerConfig } from './broker-config';
+import { brokerConfig, forbidGroup, updateBrokerConfig } from './broker-config';
 import { allGroupSettings, groupSettings } from './group-settings';
+import { allTopics, groupsOfTopic, queryMessages, topicStats, viewMessage } from './lookups';
 import { checkSubscription, heartbeat, listConnections, listMembers, lock, unlock, unregister } from './membership';
 import { commitOffset, maxOffset, minOffset, queryOffset, searchOffset } from './offsets';
 import { notification, pop, since5 } from './pop';
@@ -24,7 +34,6 @@ const handlers: Readonly<Record<number, RequestHandler>> = {
   [RequestCode.SEND_REPLY_MESSAGE_V2]: sendReply,
   [RequestCode.END_TRANSACTION]: endTransaction,
   [RequestCode.RECALL_MESSAGE]: recall,
-  [RequestCode.GET_BROKER_CONFIG]: brokerConfig,
   [RequestCode.CONSUMER_SEND_MSG_BACK]: sendBack,
   [RequestCode.PULL_MESSAGE]: pull,
   [RequestCode.LITE_PULL_MESSAGE]: pull,
@@ -54,7 +63,16 @@ const handlers: Readonly<Record<number, RequestHandler>> = {
   [RequestCode.GET_CONSUME_STATS]: consumeStats,
   [RequestCode.INVOKE_BROKER_TO_RESET_OFFSET]: resetOffset,
   [RequestCode.GET_CONSUMER_RUNNING_INFO]: runningInfo,
-  [OperatorRequests.deleteTopicInBroker.code]: deleteTopic,
+  [RequestCode.CONSUME_MESSAGE_DIRECTLY]: consumeDirectly,
+  [RequestCode.DELETE_TOPIC_IN_BROKER]: deleteTopic,
+  [RequestCode.QUERY_MESSAGE]: queryMessages,
+  [RequestCode.VIEW_MESSAGE_BY_ID]: viewMessage,
+  [RequestCode.GET_ALL_TOPIC_CONFIG]: allTopics,
+  [RequestCode.GET_TOPIC_STATS_INFO]: topicStats,
+  [RequestCode.QUERY_TOPIC_CONSUME_BY_WHO]: groupsOfTopic,
+  [RequestCode.GET_BROKER_CONFIG]: brokerConfig,
+  [OperatorRequests.updateBrokerConfig.code]: updateBrokerConfig,
+  [OperatorRequests.forbidGroup.code]: forbidGroup,
   [OperatorRequests.memberOffsets.code]: memberOffsets,
 };
 

@@ -1,4 +1,4 @@
-import { ResponseCode } from '../../packages/protocol/codes';
+import { Permission, ResponseCode } from '../../packages/protocol/codes';
 import { readFields } from '../../packages/protocol/fields';
 import { Requests } from '../../packages/protocol/requests';
 import { Refusal } from '../wire/peer';
@@ -11,7 +11,10 @@ export const groupSettings: RequestHandler = (broker, { code, ext }) => {
   return success({ ...broker.group(group), groupName: group });
 };
 
-export const allGroupSettings: RequestHandler = ({ groupConfigs }) => {
+export const allGroupSettings: RequestHandler = ({ groupConfigs, forbiddenTopics, isV5 }) => {
   const rows = [...groupConfigs].map(([groupName, config]) => [groupName, { ...config, groupName }] as const);
-  return success({ subscriptionGroupTable: Object.fromEntries(rows) });
+  const bitsOf = (topics: Set<string>): object =>
+    Object.fromEntries([...topics].map((topic) => [topic, Permission.READ]));
+  const forbiddenTable = Object.fromEntries([...forbiddenTopics].map(([group, topics]) => [group, bitsOf(topics)]));
+  return success({ subscriptionGroupTable: Object.fromEntries(rows), ...(isV5 && { forbiddenTable }) });
 };

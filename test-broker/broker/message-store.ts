@@ -138,6 +138,16 @@ export class MessageStore {
     return record.queueOffset < this.queue(record.topic, record.queueId).minOffset ? undefined : record;
   }
 
+  /** The commit log position of every record of a topic, in order. */
+  positionsOf(topic: string): number[] {
+    const positions = new Set<number>();
+    for (const [key, queue] of this.#queues) {
+      if (!key.endsWith(`@${topic}`)) continue;
+      for (let offset = queue.minOffset; offset < queue.maxOffset; offset++) positions.add(queue.positionAt(offset));
+    }
+    return [...positions].sort((a, b) => a - b);
+  }
+
   /** A copy of every record in a queue. */
   recordsOf(topic: string, queueId: number): Buffer {
     const queue = this.queue(topic, queueId);

@@ -39,6 +39,13 @@ export class OffsetTable {
     return [...new Set(entries.map(({ topic }) => topic))];
   }
 
+  /** The groups that have an offset on the topic. */
+  groupsOf(topic: string): string[] {
+    return [...this.#entries.values()].flatMap((entry) =>
+      entry.topic === topic && entry.commits.length > 0 ? entry.group : [],
+    );
+  }
+
   deleteTopic(topic: string): void {
     for (const [key, entry] of this.#entries) if (entry.topic === topic) this.#entries.delete(key);
   }

@@ -13,7 +13,7 @@ import { notModelled } from './replies';
 const MAX_REPLY_BYTES = 256 * 1024;
 /** A pull looks at this many messages for a match, or at `maxMsgNums` if that is more. */
 const MIN_SCAN = 800;
-const FORBIDDEN_TYPES = { GROUP: 2, TOPIC: 3, BROADCAST: 4 };
+const FORBIDDEN_TYPES = { BROKER: 1, GROUP: 2, TOPIC: 3, BROADCAST: 4, SUBSCRIPTION: 5 };
 
 type Pull = Values<typeof Requests.pull.fields>;
 
@@ -83,6 +83,8 @@ function admit(broker: Broker, fields: Pull): Selection {
   if (broker.isV5 && !broker.isMaster && !broker.settings.slaveReadEnable) {
     throw new Refusal(ResponseCode.SYSTEM_BUSY, 'This slave serves no pulls: slaveReadEnable is off.');
   }
+  if (!(broker.permission & Permission.READ))
+    throw forbidden(broker, 'BROKER', `${broker.brokerName} is not readable.`);
   if (!broker.group(consumerGroup).consumeEnable) {
     throw forbidden(broker, 'GROUP', `The group ${quote(consumerGroup)} may not consume.`);
   }
@@ -100,7 +102,7 @@ function forbidden({ isV5 }: Broker, what: keyof typeof FORBIDDEN_TYPES, remark:
 }
 
 export function requireSql(broker: Broker): void {
-  if (broker.settings.enablePropertyFilter) return;
+  if (broker.config.get('enablePropertyFilter') === 'true') return;
   // Clients recognise this refusal by its wording.
   throw new Refusal(ResponseCode.SYSTEM_ERROR, 'The broker does not support consumer to filter message by SQL92');
 }
@@ -117,6 +119,9 @@ function registered(broker: Broker, { consumerGroup, topic, subVersion }: Pull):
   const group = broker.members.online(consumerGroup);
   if (group?.data.messageModel === 'BROADCASTING' && !broker.group(consumerGroup).consumeBroadcastEnable) {
     throw forbidden(broker, 'BROADCAST', `The group ${quote(consumerGroup)} may not broadcast.`);
+  }
+  if (group && broker.forbiddenTopics.get(consumerGroup)?.has(topic)) {
+    throw forbidden(broker, 'SUBSCRIPTION', `The group ${quote(consumerGroup)} may not read ${quote(topic)}.`);
   }
   const subscription = group?.subscriptions.get(topic);
   const name = `The subscription of ${quote(consumerGroup)} to ${quote(topic)}`;

@@ -148,6 +148,8 @@ export const sendBack: RequestHandler = (broker, request) => {
   const fields = readFields(Requests.sendBack.fields, request.ext);
   const { group, delayLevel } = fields;
   const { retryQueueNums } = broker.group(group);
+  if (!(broker.permission & Permission.WRITE))
+    throw new Refusal(ResponseCode.NO_PERMISSION, 'The broker is not writable.');
   if (retryQueueNums <= 0) return success();
   const { perm } = broker.ensureTopic(retryTopicOf(group), retryQueueNums);
   if (!(perm & Permission.WRITE)) throw new Refusal(ResponseCode.NO_PERMISSION, 'The retry topic is not writable.');

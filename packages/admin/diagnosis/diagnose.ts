@@ -1,12 +1,18 @@
 import { AccessDeniedError } from '../../client/errors';
+import { isRetryTopic } from '../../protocol/names';
 import { fanOut } from '../../support/fan-out';
 import { isOutage, quote, RocketMQError, TlsError } from '../../support/errors';
-import { type AdminContext, listMasters } from '../admin-context';
-import { type GroupView, isKnown, viewGroup } from '../group-view';
+import { type AdminContext, listMasters, masterNames } from '../admin-context';
+import { type GroupView, viewGroup } from '../group-view';
 import { measureLag, type QueueLag } from '../lag';
 import { count, type Finding, note, problem, listNames } from './finding';
 import { checkMembers, checkOwners } from './member-checks';
-import { checkAccess, checkDeadLetters, checkFilter, checkProgress } from './queue-checks';
+import { checkOffsets, checkProgress } from './progress-checks';
+import { checkAccess, checkDeadLetters, checkFilter } from './queue-checks';
+import { checkSettings } from './setting-checks';
+
+/** The findings about settings that make a broker refuse the group's pulls. */
+const BLOCKING = ['ACCESS_DENIED', 'SELECTOR_REFUSED', 'GROUP_NOT_FOUND'];
 
 /** Looks for every reason why a group might not get its messages. It changes nothing. */
 export async function diagnose(
@@ -20,7 +26,10 @@ export async function diagnose(
   const orEmpty = <T>(step: Promise<T[]>): Promise<T[]> =>
     step.catch((error: unknown) => {
       context.signal.throwIfAborted();
-      findings.push(explain(error));
+      const isExplained = findings.some(
+        (it) => it.setting !== undefined && it.severity === 'problem' && it.code === (error as RocketMQError).code,
+      );
+      if (!isExplained) findings.push(explain(error));
       return [];
     });
   const check = async (step: Promise<Finding[]>): Promise<void> => void findings.push(...(await orEmpty(step)));
@@ -34,14 +43,24 @@ export async function diagnose(
       throw error;
     });
     findings.push(...checkMembers(view, topic));
+    const stored = await orEmpty(fanOut(reachable, (name) => context.instance.groups.progress(name, group)));
+    const used = [...view.subscriptions, ...(view.members.length > 0 ? [] : stored.flat().map((it) => it.queue))];
+    const topics =
+      topic === undefined ? [...new Set(used.map((it) => it.topic))].filter((it) => !isRetryTopic(it)) : [topic];
+    await check(checkSettings(context, view, topics));
+    await check(checkMasters(context, topics));
+    const isBlockedBySetting = findings.some(
+      (it) => it.setting !== undefined && it.severity === 'problem' && BLOCKING.includes(it.code),
+    );
     const lags = await orEmpty(measureLag(context, view, topic));
-    const known = await isKnown(context, view).catch(() => false);
-    for (const name of topic === undefined ? view.subscriptions.map((it) => it.topic) : [topic]) {
+    const known = view.members.length > 0 || stored.flat().length > 0;
+    // When a setting stops every pull, the checks below would only report its effects, and blame something else.
+    for (const name of isBlockedBySetting ? [] : topics) {
       await check(checkAccess(context, group, name, reachable, known));
       await check(checkFilter(context, view, name));
     }
-    findings.push(...checkOwners(view, lags));
-    await check(checkProgress(context, view, lags, observeMs));
+    findings.push(...checkOwners(view, lags), ...checkOffsets(lags));
+    if (!isBlockedBySetting) await check(checkProgress(context, view, lags, observeMs));
     await check(checkDeadLetters(context, view));
     return summarise(view, lags);
   };
@@ -76,6 +95,16 @@ async function findReachable(context: AdminContext, group: string, findings: Fin
     }
   });
   return names.flat();
+}
+
+/** The brokers that have one of the topics, and only slaves to serve it. */
+async function checkMasters(context: AdminContext, topics: readonly string[]): Promise<Finding[]> {
+  const masters = await masterNames(context);
+  const routes = await fanOut(topics, (topic) => context.instance.routes.refresh(topic));
+  const names = new Set(routes.flatMap((route) => route?.brokerNames ?? []).filter((name) => !masters.includes(name)));
+  const effect =
+    'Its queues get no new messages or commits, and a 5.x slave serves pulls only with slaveReadEnable=true. Start the master.';
+  return [...names].map((name) => problem('NO_MASTER', `The broker ${quote(name)} has no master. ${effect}`));
 }
 
 function summarise({ members }: GroupView, lags: readonly QueueLag[]): Finding[] {

@@ -1,3 +1,4 @@
+import type { MessageQueue } from '../../protocol/message-queue';
 import { quote } from '../../support/errors';
 
 /** One thing that `diagnose` found. */
@@ -8,6 +9,10 @@ export interface Finding {
   readonly code: string;
   /** What is the case and what to do, in plain sentences. */
   readonly message: string;
+  /** The setting of a topic, group or broker that is the cause, if one is. */
+  readonly setting?: string;
+  /** The message that holds up a queue, as `MQAdmin.skip` takes it. */
+  readonly blocker?: { readonly queue: MessageQueue; readonly offset: number };
 }
 
 export const problem = (code: string, message: string): Finding => ({ severity: 'problem', code, message });

@@ -1,7 +1,7 @@
 import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import { isRetryTopic } from '../../protocol/names';
 import { quote } from '../../support/errors';
-import { addTo, type GroupView, ownersOf } from '../group-view';
+import { addTo, type GroupView, ownersOf, releaserOf } from '../group-view';
 import { type Finding, note, problem, listNames } from './finding';
 
 /** Whether the group has members, and whether they agree. */
@@ -52,23 +52,29 @@ export function checkMembers({ group, members, subscriptions }: GroupView, topic
 /** Whether each queue that the group subscribes to has one owner. */
 export function checkOwners(view: GroupView, queues: readonly MessageQueue[]): Finding[] {
   if (view.members.length === 0 || view.members.some((member) => !member.queues)) return [];
-  const owners = ownersOf(view);
   const topics = new Set(view.subscriptions.map((it) => it.topic));
-  const keys = queues.filter((queue) => topics.has(queue.topic)).map(queueKey);
+  const subscribed = queues.filter((queue) => topics.has(queue.topic));
+  const keysWhere = (test: (queue: MessageQueue) => boolean): string[] => subscribed.filter(test).map(queueKey);
   const findings: Finding[] = [];
-  const unowned = keys.filter((key) => !owners.has(key));
+  const handedOver = keysWhere((queue) => releaserOf(view, queue) !== undefined);
+  if (handedOver.length > 0) {
+    const who = listNames([...new Set(subscribed.flatMap((queue) => releaserOf(view, queue)?.clientId ?? []))]);
+    const effect = 'The next owner gets them when that work has finished, or at the end of drainTimeoutMs.';
+    findings.push(note('HANDING_OVER', `${who} is finishing its work on ${listNames(handedOver)}. ${effect}`));
+  }
+  const unowned = keysWhere((queue) => !view.claims.has(queueKey(queue)));
   if (unowned.length > 0) {
     const causes =
       'If that lasts, the members differ in topics or allocation strategy, share a client id, or wait for the lock of one that crashed.';
     findings.push(problem('UNOWNED_QUEUES', `No member owns ${listNames(unowned)}. ${causes}`));
   }
-  const contested = view.broadcasts ? [] : keys.filter((key) => (owners.get(key)?.length ?? 0) > 1);
+  const contested = view.broadcasts ? [] : keysWhere((queue) => ownersOf(view, queue).length > 1);
   if (contested.length > 0) {
     const advice = 'If that lasts, give all members the same allocation strategy.';
     findings.push(problem('CONTESTED_QUEUES', `More than one member owns ${listNames(contested)}. ${advice}`));
   }
   const idle = view.members.filter((member) => member.queues?.every((queue) => isRetryTopic(queue.topic)));
-  if (idle.length > 0 && unowned.length === 0 && keys.length > 0) {
+  if (idle.length > 0 && unowned.length + handedOver.length === 0 && subscribed.length > 0) {
     const who = listNames(idle.map((member) => member.clientId));
     findings.push(
       note('NO_QUEUES_ASSIGNED', `${who} got no queue. A queue has one owner, so add queues to use more members.`),

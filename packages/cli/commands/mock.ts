@@ -11,6 +11,7 @@ export const mock = command({
   flags: {
     port: { value: 'N', help: "the name server's port (default: 9876; 0 takes a free one)" },
     topic: {
+      short: 't',
       value: 'NAME[:QUEUES]',
       multiple: true,
       help: 'create this topic, by default with 4 queues; may be repeated',

@@ -4,9 +4,10 @@ import { addAbortSignal, Readable } from 'node:stream';
 import { finished } from 'node:stream/promises';
 import { DefaultMQProducer, type Message, type SendResult } from '../../producer';
 import { producerRules } from '../../producer/producer-options';
-import { InvalidArgumentError, quote } from '../../support/errors';
+import { InvalidArgumentError, quote, RocketMQError } from '../../support/errors';
+import { closeMatch } from '../../support/options';
 import { wallClock } from '../../support/time';
-import { command, exclusive, ExitCode, type Invocation, wholeNumber } from '../command';
+import { command, exclusive, ExitCode, type Invocation, wholeNumber, withAdmin } from '../command';
 import { type Line, readLines } from '../lines';
 import { parseTime } from '../times';
 
@@ -32,6 +33,7 @@ export const send = command({
     property: { short: 'p', value: 'NAME=VALUE', multiple: true, help: 'a property; may be repeated' },
     'sharding-key': { value: 'KEY', help: "send them all to this key's queue, in order" },
     'delay-level': { value: 'N', help: 'delay them by this level, 1 to 18' },
+    create: { help: 'let the broker create the topic if it does not exist', risky: true },
     'deliver-at': { value: 'TIME', help: 'delay them until a time, or for a span such as 15m (RocketMQ 5)' },
   },
   examples: [
@@ -58,11 +60,29 @@ export const send = command({
 
     const producer = new DefaultMQProducer({ ...invocation.connection(), producerGroup: 'rocketmq-remoting-cli' });
     const bodies = body === undefined || body === '-' ? await openInput(invocation, flags) : [[{ text: body }]];
+    if (!flags.create) await requireTopic(invocation, topic);
     await producer.start();
     await sendAll(invocation, producer, template, bodies).finally(() => producer.shutdown());
     return ExitCode.OK;
   },
 });
+
+/** A broker at default settings would create a misspelt topic, and the messages would reach nobody. */
+async function requireTopic(invocation: Parameters<typeof withAdmin>[0], topic: string): Promise<void> {
+  await withAdmin(invocation, async (admin) => {
+    if (await admin.hasTopic(topic)) return;
+    const names = await admin.topics().catch(() => []);
+    const match = closeMatch(
+      topic,
+      names.map((it) => it.topic),
+    );
+    const advice = `${match === undefined ? '' : `Did you mean ${match}? `}To create it, run "topic create", or add --create.`;
+    throw new RocketMQError(
+      'TOPIC_NOT_FOUND',
+      `The topic ${quote(topic)} does not exist, so nothing was sent. ${advice}`,
+    );
+  });
+}
 
 function readProperties(pairs: readonly string[]): Record<string, string> {
   const entries = pairs.map((pair) => {

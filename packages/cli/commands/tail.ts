@@ -3,20 +3,17 @@ import { MessageSelector } from '../../protocol/selector';
 import { quote } from '../../support/errors';
 import { wallClock } from '../../support/time';
 import { command, exclusive, ExitCode, wholeNumber, withAdmin } from '../command';
-import { bodyText, messageLine } from '../message-format';
+import { bodyText, messageLine, placeOf } from '../message-format';
 import { printable } from '../output';
 import { QueueFilter } from '../queue-filter';
-import { parsePosition } from '../times';
+import { formatTime, parsePosition } from '../times';
 
 const NEWLINE = 0x0a;
 
 const FORMATS = {
   line: (messages) => {
     let text = '';
-    for (const message of messages) {
-      const { brokerName, queueId } = message.messageQueue;
-      text += messageLine(message, `${brokerName}:${queueId}@${message.queueOffset}`);
-    }
+    for (const message of messages) text += messageLine(message, placeOf(message));
     return text;
   },
   json: (messages) => messages.map((message) => printable(JSON.stringify(message)) + '\n').join(''),
@@ -72,7 +69,7 @@ export const tail = command({
       const batches = await admin
         .read(topic, { from, selector, queues: filter?.accepts, follow, signal })
         .finally(() => filter?.refuseUnknown());
-      if (from instanceof Date) out.note(`Reading from ${from.toISOString()}.`);
+      if (from instanceof Date) out.note(`Reading from ${formatTime(from)}.`);
       if (from === 'end' && follow)
         out.note(`Waiting for new messages on ${quote(topic)}. For older ones, add --from begin.`);
       for await (const messages of batches) {

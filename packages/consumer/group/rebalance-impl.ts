@@ -320,7 +320,7 @@ export class RebalanceImpl {
 
   #noteIdleness(): void {
     const { health, subscriptions, config } = this.#member;
-    const topics = subscriptions.userTopics.filter((topic) => this.#routes.get(topic));
+    const topics = subscriptions.userTopics.filter((topic) => this.#routes.get(topic)?.readQueues.length);
     if (topics.length === 0 || topics.some((topic) => this.#shares.get(topic)?.own.length !== 0)) {
       health.clear('share');
       return;

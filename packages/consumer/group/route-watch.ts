@@ -2,6 +2,7 @@ import { TopicNotFoundError } from '../../client/errors';
 import { fanOut } from '../../support/fan-out';
 import type { TopicRoute } from '../../client/routes';
 import { queueKey } from '../../protocol/message-queue';
+import { quote, RocketMQError } from '../../support/errors';
 import { now } from '../../support/time';
 import type { Member } from './member';
 import { asOutage } from '../health';
@@ -79,10 +80,28 @@ export class RouteWatch {
     if (gained !== 0) this.#changingUntil.set(topic, gained < 0 ? now() + VANISHED_BROKER_MS : 0);
     // A new group has no retry topic until its first heartbeat, so a missing one is not reported.
     if (subscriptions.userTopics.includes(topic)) {
-      if (route) health.clear(`route ${topic}`);
-      else health.raise(`route ${topic}`, topic, new TopicNotFoundError(topic));
+      const problem = route ? problemWith(topic, route) : new TopicNotFoundError(topic);
+      if (problem) health.raise(`route ${topic}`, topic, problem);
+      else health.clear(`route ${topic}`);
       if (known && changed) health.emit('queuesChanged', { topic, queues: [...(route?.readQueues ?? [])] });
     }
     return changed || !known;
   }
+}
+
+/** Whether a broker has queues of the topic that no consumer can read. */
+function problemWith(topic: string, { queueCounts, readQueues }: TopicRoute): RocketMQError | undefined {
+  for (const { brokerName, count } of queueCounts) {
+    const readable = readQueues.filter((queue) => queue.brokerName === brokerName).length;
+    if (readable >= count) continue;
+    const where = `${quote(topic)} on ${quote(brokerName)}`;
+    if (readable > 0)
+      return new RocketMQError(
+        'UNREAD_QUEUES',
+        `Only ${readable} of the ${count} queues of ${where} are read. Raise its readQueueNums to ${count}.`,
+      );
+    const advice = "Check its perm and readQueueNums, and the broker's brokerPermission.";
+    return new RocketMQError('ACCESS_DENIED', `The topic ${where} is not readable. ${advice}`);
+  }
+  return undefined;
 }

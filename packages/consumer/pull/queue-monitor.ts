@@ -90,7 +90,7 @@ export class QueueMonitor {
   #reportStall(offset: number, stalledMs: number): void {
     const { health } = this.#member;
     const key = queueKey(this.#queue);
-    const message = `${key} has not moved from offset ${offset} for ${stalledMs} ms. That message's work hangs or keeps failing.`;
+    const message = `${key} has not moved from offset ${offset} for ${stalledMs} ms. The work on that message has not finished. The command "why" tells whether it is still running or keeps failing.`;
     health.raise(this.#source, key, new RocketMQError('STALLED', message, { retriable: true }));
     health.emit('stalled', { queue: this.#queue, offset, stalledMs });
   }

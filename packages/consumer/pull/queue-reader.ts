@@ -1,11 +1,14 @@
 import type { Dispatcher, Outcome } from '../../dispatch/feed';
 import type { MessageExt } from '../../protocol/message-ext';
 import type { MessageQueue } from '../../protocol/message-queue';
+import type { WaitingMessages } from '../waiting-messages';
 import type { ProcessQueue } from './process-queue';
 
 /** What the push and lite pull consumers do differently with an owned queue. */
 export interface QueueReader {
   readonly dispatcher: Dispatcher<MessageExt>;
+  /** Failed or released messages that will be delivered again from the buffer. */
+  readonly waiting?: WaitingMessages;
   /** Carries out `queue.settle`. */
   settle(queue: ProcessQueue, message: MessageExt, outcome: Outcome): void;
   /** A queue has become ours. Its gate stays shut until the result, which must not reject, has resolved. */

@@ -70,8 +70,9 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
     if (delayLevel !== DEAD_LETTER && this.config.messageModel === 'BROADCASTING') {
       throw new IllegalStateError('A broadcast group reads no retry topic. Use context.retry(message).');
     }
-    const isExhausted = decideRetry(RETRY, message.reconsumeTimes, this.config).kind === 'deadLetter';
-    await sendBack.send(message, isExhausted ? DEAD_LETTER : delayLevel);
+    const isExhausted = decideRetry(RETRY, MessageExt.failuresOf(message), this.config).kind === 'deadLetter';
+    if (!isExhausted && delayLevel !== DEAD_LETTER) await sendBack.send(message, delayLevel);
+    else await sendBack.sendDeadLetter(message, delayLevel === DEAD_LETTER ? 'rejected' : 'retries exhausted');
   }
 
   protected override get responsive(): boolean {

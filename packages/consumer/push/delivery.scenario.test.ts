@@ -265,6 +265,8 @@ describe('on records that a real broker cannot be made to hold here,', () => {
   test('a commit log offset of 2^53+1 is carried exactly in the send-back, and IPv6 hosts are read', async () => {
     await using mock = await MockCluster.start({ topics: { t: 1 }, firstCommitLogOffset: 2n ** 53n + 1n });
     mock.publish([{ topic: 't', body: 'a', bornHost: '[2001:db8::1]:5', storeHost: '[::1]:6' }]);
+    // The broker is asked to copy a dead letter only when it refuses ours.
+    mock.intercept(RequestCode.SEND_MESSAGE_V2, ({ reply }) => reply({ code: ResponseCode.SYSTEM_ERROR }));
     const sendBacks = mock.intercept(RequestCode.CONSUMER_SEND_MSG_BACK);
     const { seen } = await consume(mock, () => 'RECONSUME_LATER');
     expect(sendBacks.requests.map(({ ext }) => ext.offset)).toEqual(['9007199254740993']);

@@ -22,7 +22,7 @@ test('failed messages that wait for a retry in place count towards the span', as
 test('failed messages that wait for the broker count towards the span', async () => {
   const { start, idle } = await stage(cluster, numbered(100));
   const [faults, answer] = [await cluster.faults(), latch()];
-  faults.intercept(RequestCode.CONSUMER_SEND_MSG_BACK, () => answer.opened);
+  faults.intercept(RequestCode.SEND_MESSAGE_V2, () => answer.opened);
   const options = { consumeConcurrentlyMaxSpan: 10, maxReconsumeTimes: 0, namesrvAddr: faults.namesrvAddr };
   const consumer = await start(() => 'RECONSUME_LATER', options);
   await until(() => consumer.status().queues.some(({ pullOffset }) => pullOffset === 100), 'the pulls');

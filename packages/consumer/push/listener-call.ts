@@ -30,11 +30,19 @@ export class ListenerCall implements ConsumeContext {
 
   /** Settles the messages that a call has left unsettled, and gives them. Later settlements do nothing. */
   static close(call: ListenerCall, outcome: Outcome): readonly MessageExt[] {
-    if (call.#closed) return [];
+    const messages = ListenerCall.unsettled(call);
     call.#closed = true;
-    const messages = call.#unsettled ? [...call.#unsettled] : call.#messages;
     for (const message of messages) call.#feed.settle(message, outcome);
     return messages;
+  }
+
+  static unsettled(call: ListenerCall): readonly MessageExt[] {
+    if (call.#closed) return [];
+    return call.#unsettled ? [...call.#unsettled] : call.#messages;
+  }
+
+  static settle(call: ListenerCall, message: MessageExt, outcome: Outcome): void {
+    call.#settle(message, outcome);
   }
 
   static abort(call: ListenerCall, reason: Error): void {

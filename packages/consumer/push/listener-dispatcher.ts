@@ -1,13 +1,24 @@
-import { ACK, type Feed, RELEASE, RETRY, type WorkerDispatcher } from '../../dispatch/feed';
+import {
+  ACK,
+  type Feed,
+  type Outcome,
+  RELEASE,
+  RETRY,
+  type RunningWork,
+  type WorkerDispatcher,
+} from '../../dispatch/feed';
+import { noteError } from '../../dispatch/last-error';
 import { type Caller, type Worker, WorkerPool } from '../../dispatch/worker-pool';
 import type { MessageExt } from '../../protocol/message-ext';
-import { describeThrown, RocketMQError } from '../../support/errors';
+import { describeThrown, messageOf, RocketMQError } from '../../support/errors';
 import { now } from '../../support/time';
 import type { Health } from '../health';
 import type { Pauses } from '../pauses';
 import { asksForRetry, type MessageBatch, type MessageListener } from './listener';
 import { ListenerCall } from './listener-call';
 import type { PushConfig } from './push-options';
+
+const MAX_LOGGED_LENGTH = 1000;
 
 export interface ListenerDispatcherOptions {
   readonly config: PushConfig;
@@ -55,6 +66,21 @@ export class ListenerDispatcher implements WorkerDispatcher<MessageExt>, Caller<
       this.#interrupt(worker, new RocketMQError('CONSUME_ABORTED', message));
     }
     this.pool.wake(feed);
+  }
+
+  findRunning(test: (message: MessageExt) => boolean): RunningWork<MessageExt> | undefined {
+    for (const worker of this.pool.workers) {
+      const message = ListenerCall.unsettled(worker.call).find(test);
+      if (!message) continue;
+      const takeBack = (outcome: Outcome): void => {
+        ListenerCall.settle(worker.call, message, outcome);
+        ListenerCall.close(worker.call, RELEASE);
+        const reason = `An operator skipped offset ${message.queueOffset} of ${worker.feed.key}.`;
+        this.#interrupt(worker, new RocketMQError('CONSUME_ABORTED', reason), true);
+      };
+      return { message, startedAt: worker.startedAt, timeoutMs: this.#options.config.consumeTimeoutMs, takeBack };
+    }
+    return undefined;
   }
 
   tick(at: number): void {
@@ -117,22 +143,26 @@ export class ListenerDispatcher implements WorkerDispatcher<MessageExt>, Caller<
 
   /** Retries whatever a call has not settled. */
   #retry(call: ListenerCall, error: unknown): void {
+    const { health, config } = this.#options;
+    if (error !== undefined)
+      for (const it of ListenerCall.unsettled(call)) noteError(it, error, config.logErrorMessages);
     const messages = [...ListenerCall.close(call, RETRY)];
     const [first] = messages;
     if (!first) return;
-    const { health } = this.#options;
     if (error !== undefined) {
       const fields = { topic: first.topic, msgId: first.msgId, ...describeThrown(error) };
-      health.warn(`listener ${first.topic}`, fields, 'A listener failed. The consumeFailed event has the error.');
+      const detail = config.logErrorMessages && { errorMessage: messageOf(error).slice(0, MAX_LOGGED_LENGTH) };
+      const text = `A listener failed.${detail ? '' : ' The consumeFailed event has the error, and logErrorMessages logs its message.'}`;
+      health.warn(`listener ${first.topic}`, { ...fields, ...detail }, text);
     }
     health.emit('consumeFailed', { messages, error });
   }
 
   /** An orderly feed waits for the call to return, however long that takes: anything else would let two overlap. */
-  #interrupt(worker: Worker<MessageExt, ListenerCall>, reason: RocketMQError): void {
-    const { call, feed, startedAt } = worker;
+  #interrupt(worker: Worker<MessageExt, ListenerCall>, reason: RocketMQError, abandon = !worker.feed.orderly): void {
+    const { call, startedAt } = worker;
     const { consumeTimeoutMs, stalledAfterMs } = this.#options.config;
-    if (!feed.orderly) {
+    if (abandon) {
       this.#retry(call, reason);
       this.#abandoned.set(call, Math.min(startedAt + consumeTimeoutMs, now() + stalledAfterMs));
       this.pool.abandon(worker);

@@ -33,6 +33,8 @@ export interface PushConsumerOptions extends ConsumerOptions, PopOptions, TraceO
   readonly maxReconsumeTimes?: number | undefined;
   /** How long a listener may run. Then its signal fires and its messages are retried. */
   readonly consumeTimeoutMs?: number | undefined;
+  /** Puts the messages of listeners' errors in the log and on dead letters. They often quote a body or a secret. */
+  readonly logErrorMessages?: boolean | undefined;
   /** How many messages of a queue may finish behind an unfinished one, or wait after failing. A crash repeats them. */
   readonly consumeConcurrentlyMaxSpan?: number | undefined;
   /** The pause before a retry in place, in orderly and broadcast mode. */
@@ -52,6 +54,7 @@ export const pushRules = {
   pullBatchSize: withDefault(integer(1, 1024), 32),
   maxReconsumeTimes: withDefault(integer(-1, 2 ** 31 - 1), -1),
   consumeTimeoutMs: withDefault(duration(1), 900_000),
+  logErrorMessages: withDefault(boolean, false),
   consumeConcurrentlyMaxSpan: withDefault(integer(1, 1_000_000), 2000),
   suspendCurrentQueueTimeMs: withDefault(duration(1), 1000),
   aroundConsume: optional(callback<AroundConsume>()),

@@ -98,7 +98,7 @@ test.concurrent(
     await until(() => consumer.seen.length === 6, 'the retries');
     await idle();
     expect(attempts(consumer).sort()).toEqual(['a0', 'b0', 'b1', 'c0', 'd0', 'd1']);
-    expect(sendBacks.requests.map(({ ext }) => ext.delayLevel).sort()).toEqual(['-1', '0', '2']);
+    expect(sendBacks.requests.map(({ ext }) => ext.delayLevel).sort()).toEqual(['0', '2']);
   },
 );
 

@@ -5,7 +5,7 @@ import { now } from '../../support/time';
 import type { HeldQueue } from '../held-queue';
 import { expired, type Receipt } from '../pop/receipt';
 import { ProcessQueue } from '../pull/process-queue';
-import { DEAD_LETTER, type SendBack } from '../send-back';
+import type { SendBack } from '../send-back';
 
 const RETRY_NOW: Outcome = { kind: 'retry', delayMs: 0 };
 
@@ -62,12 +62,11 @@ export abstract class Received {
 
   async #deadLetter(sendBack: SendBack): Promise<void> {
     try {
-      await sendBack.send(this.message, DEAD_LETTER);
+      await sendBack.sendDeadLetter(this.message, 'rejected');
     } catch (error) {
       this.#settled = undefined;
       throw error;
     }
-    sendBack.reportDeadLetter(this.message, 'rejected');
     if (now() < this.expiresAt) this.queue.complete(this.message);
     await this.finish();
   }
