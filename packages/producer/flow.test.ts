@@ -186,5 +186,6 @@ test.concurrent('a denial is a problem until a send gets through, and the status
   expect(status).toMatchObject({ state: 'RUNNING', counters: { failed: 1 }, problems: [{ code: 'ACCESS_DENIED' }] });
   expect(JSON.parse(JSON.stringify(status))).toEqual(status);
   await it.producer.send({ topic, body: 'x' });
+  expect(it.producer.status()).toMatchObject({ counters: { sent: 1 }, pendingMessages: 0 });
   await until(() => it.producer.status().problems.length === 0);
 });

@@ -133,13 +133,12 @@ export class TopicPublisher {
 
   /** Makes one request, and settles its sends. It never rejects. */
   async #deliver(batcher: QueueBatcher, sends: Sends): Promise<void> {
-    const { pending, counters, problems } = this.#context;
+    const { problems } = this.#context;
     const isOrdered = sends[0].pickQueue !== undefined;
     this.#unanswered += sends.length;
     try {
       const again = await this.#sender.send(batcher.queue, sends);
       if (!again) {
-        counters.sent += pending.remove(sends);
         if (this.#wasDenied) problems.clear(`access ${this.#topic}`);
         this.#wasDenied = false;
       } else if (again === 'one by one' && !(isOrdered && this.#queues.isRemoved(batcher.queue))) {

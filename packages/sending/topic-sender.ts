@@ -96,7 +96,7 @@ export class TopicSender {
   }
 
   async #attempt(queue: MessageQueue, sends: Sends, prepared: Payload): Promise<void> {
-    const { instance, settings, brokers } = this.#context;
+    const { instance, settings, brokers, counters, pending } = this.#context;
     const [{ kind, first, resolve }] = sends;
     let payload = first.delay ? await fitDelay(this.#context, queue, first.delay, prepared) : prepared;
     if (this.#usesPlainShardingKey && first.storesShardingKey && !first.delay && !first.isHalf) {
@@ -122,6 +122,8 @@ export class TopicSender {
         resolve(undefined);
       }
       window.leave(generation, 'answered');
+      // In the same step as the sends resolve, so that their callers see a status that counts them.
+      counters.sent += pending.remove(sends);
     } catch (error) {
       window.leave(generation, isBusy(error) ? 'busy' : isOutage(error) ? 'unreachable' : 'answered');
       if (isOutage(error)) (first.unansweredAttempts ??= []).push({ brokerName: queue.brokerName, sentAt });
