@@ -1,4 +1,4 @@
-import { wallClock } from '../packages/support/time';
+import { fakeDateLeadMs, wallClock } from '../packages/support/time';
 import { clearTimeout, setTimeout } from '../packages/support/timers';
 
 const MAX_TIMER_MS = 2 ** 31 - 1;
@@ -25,6 +25,11 @@ export class Clock {
   /** Epoch milliseconds. They never go back, so a queue stays sorted by store time. */
   now(): number {
     return (this.#latest = Math.max(this.#latest, wallClock() + this.#skippedMs));
+  }
+
+  /** How far it is ahead of the `Date.now()` that the code under test sees, faked or not. */
+  get leadMs(): number {
+    return this.#skippedMs - fakeDateLeadMs();
   }
 
   /** Runs `run` at the time `at`. Gives a function that cancels it. */

@@ -1,8 +1,10 @@
 import { isUint8Array } from 'node:util/types';
 import { loadCodec } from '../packages/compression/compression';
 import { MessageExt } from '../packages/protocol/message-ext';
+import { refuseReceived } from '../packages/protocol/message-fields';
 import type { MessageQueue } from '../packages/protocol/message-queue';
 import { Namespace, topicRule } from '../packages/protocol/names';
+import { bodyOrJson } from '../packages/protocol/payload/write-json';
 import { type Properties, Property } from '../packages/protocol/properties';
 import { RecordSet } from '../packages/protocol/record-set';
 import { encodeHost } from '../packages/protocol/host';
@@ -23,16 +25,18 @@ import { randomHex } from '../packages/support/random';
 export interface MockMessage {
   /** Created with 4 queues if it does not exist and `autoCreateTopicEnable` is on. */
   readonly topic: string;
-  /** Text is stored as UTF-8. */
-  readonly body: string | Uint8Array;
+  /** Text is stored as UTF-8. A message has this or `json`. */
+  readonly body?: string | Uint8Array;
+  /** A value to store as JSON, as the producer writes it. */
+  readonly json?: unknown;
   /** Its one tag. */
-  readonly tags?: string;
+  readonly tags?: string | undefined;
   /** One key or several. */
   readonly keys?: string | readonly string[];
   /** Properties of your own. */
   readonly properties?: Readonly<Record<string, string | number | boolean>>;
   /** Messages with the same key go to the same queue. Default: the topic's queues in turn. */
-  readonly shardingKey?: string;
+  readonly shardingKey?: string | undefined;
   /** The queue to store it in. */
   readonly queueId?: number;
   /** The broker to store it on. With a `queueId`, the default is the first that has that queue. */
@@ -65,9 +69,11 @@ export interface PublishedMessage {
 
 const int32 = integer(-(2 ** 31), 2 ** 31 - 1);
 
-const body: Rule<Buffer> = (value, name) => {
+const bodyRule: Rule<Buffer> = (value, name) => {
   if (typeof value === 'string') return Buffer.from(value);
-  return isUint8Array(value) ? Buffer.from(value) : refuse(name, 'a string or bytes; JSON.stringify an object', value);
+  return isUint8Array(value)
+    ? Buffer.from(value)
+    : refuse(name, 'a string or bytes (for an object, write json in place of body)', value);
 };
 
 const propertyText: Rule<string> = (value, name) => {
@@ -103,7 +109,8 @@ const host: Rule<string> = (value, name) => {
 
 const rules = {
   topic: topicRule,
-  body,
+  body: (value) => value,
+  json: (value) => value,
   tags: optional(propertyText),
   keys: optional(keys),
   properties: optional(properties),
@@ -139,6 +146,8 @@ export interface Draft {
 
 export function toDraft(message: MockMessage): Draft {
   const fields = readOptions('A message', message, rules, { tag: 'Write tags.', key: 'Write keys.' });
+  refuseReceived(message);
+  const body = bodyRule(bodyOrJson(fields), 'body');
   const all = fields.properties ?? {};
   if (fields.tags) all[Property.TAGS] = fields.tags;
   if (fields.keys) all[Property.KEYS] = fields.keys;
@@ -146,7 +155,7 @@ export function toDraft(message: MockMessage): Draft {
   if (fields.delayLevel) all[Property.DELAY] = String(fields.delayLevel);
   if (fields.deliverAt) all[Property.TIMER_DELIVER_MS] = String(fields.deliverAt);
   const msgId = (all[Property.UNIQ_KEY] ??= (ID_PREFIX + (idCount++).toString(16).padStart(12, '0')).toUpperCase());
-  const { topic, body, queueId, brokerName, flag, reconsumeTimes, sysFlag, bornHost, storeHost } = fields;
+  const { topic, queueId, brokerName, flag, reconsumeTimes, sysFlag, bornHost, storeHost } = fields;
   return {
     topic,
     body,

@@ -117,7 +117,7 @@ describe('publish', () => {
   });
 
   test.each([
-    [{ body: { a: 1 } }, 'JSON.stringify'],
+    [{ body: { a: 1 } }, 'write json in place of body'],
     [{ tag: 'a' }, 'Write tags'],
     [{ queueId: 1 }, '"t" has no queue 1'],
     [{ brokerName: 'b' }, 'has no queue on "b"'],

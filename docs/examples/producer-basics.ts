@@ -14,7 +14,7 @@ async function main(): Promise<void> {
     tags: 'paid',
     keys: ['order-1'],
     properties: { amount: 25 },
-    body: JSON.stringify({ id: 1 }),
+    json: { id: 1 },
   });
   console.log(result.msgId, result.messageQueue, result.queueOffset);
   assert.equal(result.sendStatus, 'SEND_OK');

@@ -1,14 +1,21 @@
 import { TextDecoder } from 'node:util';
 import type * as Protobuf from 'protobufjs';
 import { InvalidArgumentError, messageOf, quote } from '../support/errors';
-import { oneOf, readOptions, refuse, text, withDefault } from '../support/options';
+import { readOptions, refuse, text } from '../support/options';
 import type { ReceivedMessage } from './delivery';
-import { parseJsonBody } from './json-body';
-import { limitRules, type PayloadLimits } from './payload-limits';
+import { type JsonOptions, jsonReader } from '../protocol/payload/read-json';
+import type { StandardSchema } from '../protocol/payload/schema';
+import { limitRules, type PayloadLimits } from '../protocol/payload/limits';
 import { checkProtobufBody } from './protobuf-body';
 
 /** Makes a payload from a body. If it throws or rejects, the message is reported and becomes a dead letter. */
 export type MessageConverter<T, M = unknown> = (body: Buffer, message: ReceivedMessage<M>) => T | PromiseLike<T>;
+
+/**
+ * A converter that needs only the body. It is an intersection because TypeScript looks at a generic call that returns a
+ * plain function only after the listener, whose payload has by then been taken for a `Buffer`.
+ */
+export type BodyConverter<T> = ((body: Buffer) => T) & { readonly name: string };
 
 /** The payload is the body itself. This is the default. */
 export function bytesConverter(): (body: Buffer) => Buffer {
@@ -32,18 +39,16 @@ export function textConverter(encoding = 'utf-8'): (body: Buffer) => string {
 }
 
 /** The options of `jsonConverter`. */
-export interface JsonConverterOptions extends PayloadLimits {
-  /** What a whole number becomes when a JavaScript number cannot hold it exactly. Default `bigint`. */
-  readonly largeIntegers?: 'bigint' | 'string';
-}
+export type JsonConverterOptions<T = unknown> = JsonOptions<T>;
 
-const jsonRules = { ...limitRules, largeIntegers: withDefault(oneOf(['bigint', 'string']), 'bigint') };
-
+/** The payload is what a schema makes of the body, parsed as UTF-8 JSON. A mismatch fails the conversion. */
+export function jsonConverter<T>(
+  schemaOrOptions: StandardSchema<T> | (JsonConverterOptions<T> & { readonly schema: StandardSchema<T> }),
+): BodyConverter<T | Promise<T>>;
 /** The payload is the body parsed as UTF-8 JSON, with 64-bit ids kept exact. `T` is not checked. */
-// eslint-disable-next-line @typescript-eslint/no-unnecessary-type-parameters -- it is how the payload's type reaches the listener
-export function jsonConverter<T = unknown>(options: JsonConverterOptions = {}): (body: Buffer) => T {
-  const { largeIntegers, maxValues } = readOptions('jsonConverter', options, jsonRules);
-  return (body) => parseJsonBody(body, largeIntegers, maxValues) as T;
+export function jsonConverter<T = unknown>(options?: JsonConverterOptions<T>): BodyConverter<T>;
+export function jsonConverter(given: StandardSchema | JsonConverterOptions = {}): (body: Buffer) => unknown {
+  return jsonReader('jsonConverter', given);
 }
 
 /** A protobufjs `Type`, or a class that its generator wrote. */
@@ -63,7 +68,7 @@ export interface ProtobufFile {
 export function protobufConverter<T = Record<string, unknown>>(
   type: ProtobufType<T> | ProtobufFile,
   limits: PayloadLimits = {},
-): (body: Buffer) => T {
+): BodyConverter<T> {
   const { maxValues } = readOptions('protobufConverter', limits, limitRules);
   const found = typeof (type as Partial<ProtobufType<T>> | undefined)?.decode === 'function' ? type : loadType(type);
   return (body) => {

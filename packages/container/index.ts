@@ -1,4 +1,5 @@
 export {
+  type BodyConverter,
   bytesConverter,
   jsonConverter,
   type JsonConverterOptions,
@@ -18,7 +19,7 @@ export {
   RejectAndDontRequeueError,
 } from './errors';
 export { AcknowledgeMode, type ContainerOptions, type RetryOptions } from './options';
-export type { PayloadLimits } from './payload-limits';
+export type { PayloadLimits } from '../protocol/payload/limits';
 export {
   type ContainerEvents,
   type ContainerState,

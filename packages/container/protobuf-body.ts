@@ -1,5 +1,5 @@
 import type { Field, Type } from 'protobufjs';
-import { tooDeep, tooManyValues, VALUES_PER_OBJECT } from './payload-limits';
+import { tooDeep, tooManyValues, VALUES_PER_OBJECT } from '../protocol/payload/limits';
 
 /** The limit of Google's own parsers. */
 const MAX_DEPTH = 100;

@@ -3,7 +3,7 @@ export { type SendResult, SendStatus } from '../sending/pending-send';
 export type { TraceOptions } from '../trace/trace-options';
 export type { AroundSend, SendContext } from './around-send';
 export { DefaultMQProducer } from './default-mq-producer';
-export type { Message, MessageKey } from './message';
+export type { Message, MessageContent, MessageFields, MessageKey } from './message';
 export type { ProducerOptions } from './producer-options';
 export type { MessageQueueSelector, SendOptions } from './queue-choice';
 export type { ReplyMessage } from './reply';

@@ -28,7 +28,7 @@ test.each([
   [{ properties: new Map([['a', 'b']]) }, /plain object/],
   [{ properties: { a: '中'.repeat(11_000) } }, /over 31000 bytes/],
   [{ body: '' }, /body is empty/],
-  [{ body: { id: 1 } }, /JSON.stringify/],
+  [{ body: { id: 1 } }, /write json in place of body/],
   [{ body: '中'.repeat(400) }, /1200 bytes is over maxMessageSize/],
   [{ flag: 2 ** 31 }, /flag must be/],
   [{ delayLevel: -1 }, /delayLevel must be/],

@@ -1,5 +1,8 @@
 import { isDate, isUint8Array } from 'node:util/types';
 import { Property, propertyReader } from '../protocol/properties';
+import { refuseReceived } from '../protocol/message-fields';
+import { bodyOrJson } from '../protocol/payload/write-json';
+import { RESERVED_PROPERTIES } from '../protocol/reserved-properties';
 import { checkEpochMs } from '../protocol/timestamp';
 import { InvalidArgumentError, LimitExceededError, quote } from '../support/errors';
 import { integer, readOptions, refuse } from '../support/options';
@@ -9,12 +12,26 @@ import { newMessageId } from '../sending/message-id';
 /** A key. A number is stored and hashed as its decimal text, so `7`, `7n` and `'7'` are the same key. */
 export type MessageKey = string | number | bigint;
 
+/** What a message carries: `body` or `json`. */
+export type MessageContent =
+  | {
+      /** Text, which is sent as UTF-8, or bytes, which must not change until the send has settled. Not empty. */
+      readonly body: string | Uint8Array;
+      readonly json?: undefined;
+    }
+  | {
+      /** A value to send as JSON. A bigint or a `Long` is written as a number, with all its digits. */
+      readonly json: unknown;
+      readonly body?: undefined;
+    };
+
 /** A message to send. */
-export interface Message {
+export type Message = MessageFields & MessageContent;
+
+/** The fields of a message to send, apart from its content. */
+export interface MessageFields {
   /** Where it goes. */
   readonly topic: string;
-  /** Text, which is sent as UTF-8, or bytes, which must not change until the send has settled. Not empty. */
-  readonly body: string | Uint8Array;
   /** One tag, which consumers can filter by. */
   readonly tags?: string | undefined;
   /** A key or several, by which operators can look the message up. None may hold a space. */
@@ -33,14 +50,16 @@ export interface Message {
   readonly deliverAt?: Date | number | undefined;
 }
 
-const FIELD_NAMES = 'topic body tags keys properties flag shardingKey delayLevel delayMs deliverAt'.split(' ');
+export const FIELD_NAMES = 'topic body json tags keys properties flag shardingKey delayLevel delayMs deliverAt'.split(
+  ' ',
+);
 /** Used only to refuse an unknown field with a suggestion. `checkMessage` checks the values. */
 const FIELDS = Object.fromEntries(FIELD_NAMES.map((name) => [name, (value: unknown) => value]));
 const FIELD_ADVICE = {
   tag: 'Write tags.',
   key: 'Write keys, or shardingKey to keep messages in order.',
   value: 'Write body.',
-  payload: 'Write body.',
+  payload: 'Write body, or json.',
   headers: 'Write properties.',
   delay: 'Write delayMs.',
   delayTimeMs: 'Write delayMs.',
@@ -58,19 +77,6 @@ const OWN_FIELDS = new Map<string, keyof Message>([
   [Property.TIMER_DELAY_MS, 'delayMs'],
   [Property.TIMER_DELAY_SEC, 'delayMs'],
 ]);
-
-/** Names that brokers and clients act on or overwrite. */
-const RESERVED = new Set(
-  `TAGS KEYS UNIQ_KEY WAIT DELAY CLUSTER MSG_REGION TRACE_ON RETRY_TOPIC REAL_TOPIC REAL_QID ORIGIN_MESSAGE_ID
-  RECONSUME_TIME MAX_RECONSUME_TIMES CONSUME_START_TIME MIN_OFFSET MAX_OFFSET TRAN_MSG PGROUP BUYER_ID TRANSFER_FLAG
-  CORRECTION_FLAG MQ2_FLAG POP_CK POP_CK_OFFSET 1ST_POP_TIME TRAN_PREPARED_QUEUE_OFFSET DUP_INFO EXTEND_UNIQ_INFO
-  INSTANCE_ID CORRELATION_ID REPLY_TO_CLIENT TTL ARRIVE_TIME PUSH_REPLY_TIME MSG_TYPE INNER_MULTI_QUEUE_OFFSET
-  INNER_MULTI_DISPATCH INNER_NUM INNER_BASE TIMER_DELAY_MS TIMER_DELAY_SEC TIMER_DELIVER_MS TIMER_ENQUEUE_MS
-  TIMER_DEQUEUE_MS TIMER_ROLL_TIMES TIMER_OUT_MS TIMER_DEL_UNIQKEY TIMER_DELAY_LEVEL DLQ_ORIGIN_TOPIC
-  DLQ_ORIGIN_MESSAGE_ID __BORNHOST BORN_TIMESTAMP __CRC32# DEAD_LETTER_REASON ORIGIN_BORN_HOST PROPERTIES_IN_BODY`.split(
-    /\s+/,
-  ),
-);
 
 // eslint-disable-next-line no-control-regex -- these two bytes separate properties on the wire
 const UNSENDABLE = /[\u0001\u0002\p{Surrogate}]/u;
@@ -90,9 +96,10 @@ const DELAY_PROPERTIES = {
 /** Checks everything but the topic's name, which is checked once per topic. This is on the hot path. */
 export function checkMessage(message: Message, maxMessageSize: number, createdAt: number): CheckedMessage {
   if (typeof message !== 'object' || message === null) refuse('A message', 'an object with topic and body', message);
+  refuseReceived(message);
   for (const field in message) if (!(field in FIELDS)) readOptions('A message', message, FIELDS, FIELD_ADVICE);
   const { topic, tags, keys, flag } = message;
-  const body = toBody(message.body, maxMessageSize);
+  const body = toBody(bodyOrJson(message), maxMessageSize);
   const shardingKey = message.shardingKey === undefined ? undefined : keyText(message.shardingKey, 'shardingKey');
 
   const msgId = newMessageId(createdAt);
@@ -168,7 +175,7 @@ function entry(name: string, value: string): string {
 
 function toBody(given: unknown, maxMessageSize: number): Buffer {
   if (typeof given !== 'string' && !isUint8Array(given)) {
-    refuse('body', 'a string or a Uint8Array (for an object, use JSON.stringify)', given);
+    refuse('body', 'a string or a Uint8Array (for an object, write json in place of body)', given);
   }
   if (given.length === 0) throw new InvalidArgumentError('body is empty, and RocketMQ takes no empty messages.');
   if (given.length <= maxMessageSize) {
@@ -236,10 +243,14 @@ function joinProperties(properties: unknown): string {
   let text = '';
   for (const [name, value] of Object.entries(properties)) {
     if (value === undefined) continue;
-    if (RESERVED.has(checkText(name, 'The name of a property'))) {
+    if (RESERVED_PROPERTIES.has(checkText(name, 'The name of a property'))) {
       const field = OWN_FIELDS.get(name);
       const advice = field ? `Set the message's ${field} instead.` : 'Choose another name.';
-      throw new InvalidArgumentError(`RocketMQ reserves the property ${quote(name)}. ${advice}`);
+      const forCopies = "To pass on a received message's properties, use its userProperties or copyTo(topic).";
+      const isReceived = Property.UNIQ_KEY in properties;
+      throw new InvalidArgumentError(
+        `RocketMQ reserves the property ${quote(name)}. ${isReceived ? forCopies : advice}`,
+      );
     }
     const isScalar = typeof value === 'number' || typeof value === 'bigint' || typeof value === 'boolean';
     const word: unknown = isScalar ? String(value) : value;

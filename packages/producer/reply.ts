@@ -7,12 +7,12 @@ import { singlePayload } from '../sending/payload';
 import { InvalidArgumentError, isRetriable } from '../support/errors';
 import { refuse } from '../support/options';
 import { Backoff, now, wallClock } from '../support/time';
-import type { Message } from './message';
+import type { Message, MessageContent, MessageFields } from './message';
 import type { ProducerCore } from './producer-core';
 import { notThroughProxy } from './requests';
 
 /** The answer to a request. It goes straight to the requester, so it has no topic, queue or delay. */
-export type ReplyMessage = Omit<Message, 'topic' | 'shardingKey' | 'delayLevel' | 'delayMs' | 'deliverAt'>;
+export type ReplyMessage = Omit<MessageFields, (typeof NOT_FOR_REPLIES)[number]> & MessageContent;
 
 const NOT_FOR_REPLIES = ['topic', 'shardingKey', 'delayLevel', 'delayMs', 'deliverAt'] as const;
 /** The longest wait for a requester to register again, if its request has not expired by then. */

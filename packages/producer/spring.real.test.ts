@@ -88,3 +88,11 @@ test("in one group, each side's checker settles the other's transactions, and Sp
   );
   expect(ids()).toEqual([3, 4, 5]);
 });
+
+test('a Long keeps its digits on its way to Spring and back', async () => {
+  await using producer = await startProducer({ namesrvAddr: cluster.namesrvAddr });
+  for (const id of [2n ** 63n - 1n, -(2n ** 53n) - 1n]) {
+    const reply = await producer.request({ topic: questions, json: { id, note: 'it' } }, { timeoutMs: 60_000 });
+    expect(reply.json()).toEqual({ id, note: 'Spring saw it' });
+  }
+});

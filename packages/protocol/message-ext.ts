@@ -1,13 +1,18 @@
 import { isUtf8 } from 'node:buffer';
+import { isPromise } from 'node:util/types';
 import type Long from 'long';
-import { ProtocolError } from '../support/errors';
+import { InvalidArgumentError, ProtocolError } from '../support/errors';
 import { MessageFlag } from './codes';
 import { inflateBody, loadCodec } from '../compression/compression';
+import { FIELDS, lazyFields } from './message-fields';
 import type { MessageQueue } from './message-queue';
 import { isDeadLetterTopic } from './names';
+import { type JsonOptions, jsonReader } from './payload/read-json';
+import type { StandardSchema } from './payload/schema';
 import { decodeProperties, type Properties, Property, propertyReader } from './properties';
 import type { StoredRecord } from './record';
 import type { RecordSet } from './record-set';
+import { userPropertiesOf } from './reserved-properties';
 
 const readTag = propertyReader(Property.TAGS);
 const readKeys = propertyReader(Property.KEYS);
@@ -19,12 +24,28 @@ const readPlainShardingKey = propertyReader(Property.PLAIN_SHARDING_KEY);
 /** Where brokers note a topic's wire name, on a message that was delayed, retried or dead-lettered. */
 const TOPIC_PROPERTIES = [Property.RETRY_TOPIC, Property.REAL_TOPIC, Property.DLQ_ORIGIN_TOPIC];
 
+const readJson = jsonReader('json()', {});
+const fieldsOf = lazyFields(summarize);
+
+/** What `copyTo` gives: a plain message to send. */
+export interface MessageCopy {
+  topic: string;
+  body: Buffer;
+  tags: string | undefined;
+  keys: string[];
+  shardingKey: string | undefined;
+  flag: number;
+  properties: Record<string, string>;
+}
+
 /** A received message. Fields other than `topic` and `body` are decoded when they are first read. */
 export class MessageExt {
   /** The topic it was sent to, also when it comes back as a retry. */
   readonly topic: string;
   /** The body, inflated. It may be a view of a whole pull reply: copy it (`Buffer.from`) to keep it for long. */
   readonly body: Buffer;
+  /** @internal */
+  readonly [FIELDS]: object = fieldsOf(this);
   readonly #records: RecordSet;
   readonly #index: number;
   readonly #at: number;
@@ -129,6 +150,11 @@ export class MessageExt {
     return (this.#properties = properties);
   }
 
+  /** The sender's own properties, without RocketMQ's. They can be sent again as they are. */
+  get userProperties(): Properties {
+    return userPropertiesOf(this.properties);
+  }
+
   /** The id that the producer gave it, or else its first `offsetMsgId`. It stays the same through retries and redrives. */
   get msgId(): string {
     return readUniqueKey(this.#text()) ?? readOriginId(this.#text()) ?? this.offsetMsgId;
@@ -184,26 +210,51 @@ export class MessageExt {
     return this.#records.reader.storeHost(this.#at);
   }
 
+  /** @internal Keeps Vitest from printing a clone, which has no private fields for the getters to read. */
+  // eslint-disable-next-line @typescript-eslint/class-literal-property-style -- a field would be set on every message
+  get [Symbol.toStringTag](): string {
+    return 'MessageExt';
+  }
+
+  /**
+   * The body parsed as UTF-8 JSON, anew at each call. An integer past 2^53 is a bigint. With a schema, it throws an
+   * `InvalidPayloadError` unless the payload matches. Without one, `T` is not checked.
+   */
+  json<T = unknown>(schemaOrOptions?: StandardSchema<T> | JsonOptions<T>): T {
+    if (schemaOrOptions === undefined) return readJson(this.body) as T;
+    const payload = jsonReader('json()', schemaOrOptions)(this.body);
+    if (!isPromise(payload)) return payload as T;
+    payload.catch(() => undefined);
+    throw new InvalidArgumentError('json() cannot wait for an async schema. Give that schema the result of json().');
+  }
+
+  /** A message for `send`, with this one's body, tags, keys, sharding key, flag and user properties. */
+  copyTo(topic: string): MessageCopy {
+    const { body, tags, keys, shardingKey, flag, userProperties: properties } = this;
+    return { topic, body, tags, keys, shardingKey, flag, properties };
+  }
+
   /** Every field, with the body as text, or as base64 when it is not UTF-8. */
   toJSON(): Record<string, unknown> {
     const bodyEncoding = isUtf8(this.body) ? 'utf8' : 'base64';
-    return { ...this.#summary(), bodyEncoding, body: this.body.toString(bodyEncoding) };
+    return { ...summarize(this), bodyEncoding, body: this.body.toString(bodyEncoding) };
   }
 
   /** @internal */
   [Symbol.for('nodejs.util.inspect.custom')](): object {
-    return { ...this.#summary(), body: this.body };
-  }
-
-  #summary(): Record<string, unknown> {
-    const { topic, tags, keys, msgId, offsetMsgId, messageQueue, queueOffset, reconsumeTimes, flag } = this;
-    const { bornTimestamp, bornHost, storeTimestamp, storeHost, properties } = this;
-    const place = { offsetMsgId, messageQueue, queueOffset, commitLogOffset: this.commitLogOffset.toString() };
-    const origin = { bornTimestamp, bornHost, storeTimestamp, storeHost };
-    return { topic, tags, keys, msgId, ...place, reconsumeTimes, flag, ...origin, properties };
+    return { ...summarize(this), body: this.body };
   }
 
   #text(): string {
     return (this.#propertyText ??= this.#records.reader.properties(this.#at));
   }
+}
+
+/** Reads public fields only, so that it also works on the copy that Jest prints. */
+function summarize(message: MessageExt): Record<string, unknown> {
+  const { topic, tags, keys, msgId, offsetMsgId, messageQueue, queueOffset, reconsumeTimes, flag } = message;
+  const { bornTimestamp, bornHost, storeTimestamp, storeHost, properties } = message;
+  const place = { offsetMsgId, messageQueue, queueOffset, commitLogOffset: message.commitLogOffset.toString() };
+  const origin = { bornTimestamp, bornHost, storeTimestamp, storeHost };
+  return { topic, tags, keys, msgId, ...place, reconsumeTimes, flag, ...origin, properties };
 }

@@ -11,6 +11,7 @@ import * as timers from 'node:timers';
 // Taken at load: a user's fake timers replace the globals, and those of `node:test` the exports of `node:timers` too.
 const { setTimeout, clearTimeout, setInterval, clearInterval, setImmediate } = timers;
 const timeSinceOrigin = (): number => Math.floor(performance.timeOrigin + performance.now());
+const wallClock = 'clock' in Date ? timeSinceOrigin : Date.now;
 
 export const platform = {
   setTimeout,
@@ -25,7 +26,9 @@ export const platform = {
   /** Milliseconds on a clock that never steps, and that a user's fake timers leave alone. */
   now: (): number => performance.now(),
   /** Epoch milliseconds. Under a user's fake timers, whose `Date` stands still, it keeps running. */
-  wallClock: 'clock' in Date ? timeSinceOrigin : Date.now,
+  wallClock,
+  /** How far a user's fake `Date` is ahead of `wallClock`. It is 0 without fake timers. */
+  fakeDateLeadMs: (): number => (Date.now === wallClock ? 0 : Date.now() - wallClock()),
 
   /** A number from 0 up to but not including 1. It is not fit for ids. */
   random: (): number => Math.random(),

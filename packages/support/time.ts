@@ -2,7 +2,7 @@ import { platform } from './platform';
 import { random } from './random';
 import { clearTimeout, setImmediate, setTimeout } from './timers';
 
-export const { now, wallClock } = platform;
+export const { now, wallClock, fakeDateLeadMs } = platform;
 
 /** Waits for `work`, but no longer than `ms` or until `signal` aborts. True if `work` ended first. */
 export function within(ms: number, work: Promise<unknown> | undefined, signal?: AbortSignal): Promise<boolean> {

@@ -30,7 +30,7 @@ public class SpringService {
     static final long TIMEOUT_MS = 30_000;
 
     public static class Order {
-        public int id;
+        public long id;
         public String note;
     }
 

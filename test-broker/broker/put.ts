@@ -31,12 +31,15 @@ export function checkBodySize({ length }: Buffer): void {
   if (length > MAX_BODY_BYTES) throw illegal(`A body of ${length} bytes is over the limit of ${MAX_BODY_BYTES}.`);
 }
 
-/** Checks a message, and gives the function that stores it, so that a batch is stored whole or not at all. */
-export function prepare(broker: Broker, message: Incoming): () => Receipt {
+/**
+ * Checks a message, and gives the function that stores it, so that a batch is stored whole or not at all.
+ * @param leadMs how far the broker's clock is ahead of the one that the message's delivery time was read from
+ */
+export function prepare(broker: Broker, message: Incoming, leadMs = 0): () => Receipt {
   if (!broker.isMaster) throw new Refusal(ResponseCode.SERVICE_NOT_AVAILABLE, 'A slave stores no messages.');
   checkBodySize(message.body);
   offsetsTakenBy(message);
-  const delay = delayOf(broker, message.properties);
+  const delay = delayOf(broker, message.properties, leadMs);
   const properties = encodeProperties(
     delay
       ? { ...message.properties, ...delay.properties, REAL_TOPIC: message.topic, REAL_QID: String(message.queueId) }
@@ -78,7 +81,7 @@ interface Delay {
   readonly properties: Properties;
 }
 
-function delayOf({ settings, clock, isV5 }: Broker, properties: Properties): Delay | undefined {
+function delayOf({ settings, clock, isV5 }: Broker, properties: Properties, leadMs: number): Delay | undefined {
   const number = (name: string): number | undefined => {
     const text = properties[name];
     if (text !== undefined && !/^[+-]?\d+$/.test(text)) throw illegal(`The property ${name} is not a whole number.`);
@@ -94,8 +97,8 @@ function delayOf({ settings, clock, isV5 }: Broker, properties: Properties): Del
   const seconds = number(Property.TIMER_DELAY_SEC);
   const delayMs = seconds === undefined ? number(Property.TIMER_DELAY_MS) : seconds * 1000;
   const now = clock.now();
-  const dueAt = delayMs === undefined ? number(Property.TIMER_DELIVER_MS) : now + delayMs;
-  if (dueAt === undefined || dueAt <= now) return undefined;
+  const dueAt = delayMs === undefined ? (number(Property.TIMER_DELIVER_MS) ?? -Infinity) + leadMs : now + delayMs;
+  if (dueAt <= now) return undefined;
   if (dueAt - now > MAX_TIMER_DELAY_MS) throw illegal('A message cannot be delayed by more than 3 days.');
   return { dueAt, topic: TIMER_TOPIC, queueId: 0, properties: { TIMER_OUT_MS: String(dueAt) } };
 }

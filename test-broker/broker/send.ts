@@ -79,9 +79,11 @@ function store(broker: Broker, fields: Send, request: Command, bornHost: string)
   }
   const origin = { sysFlag, bornTimestamp, bornHost, reconsumeTimes };
   const messages = entries.map((entry) => ({ ...place, ...origin, ...entry }));
+  // A sender reads its delivery time from Date.now(), which advanceTime does not move. A resent copy has waited already.
+  const leadMs = 'TIMER_OUT_MS' in properties ? 0 : broker.clock.leadMs;
   const receipts = isHalf
     ? messages.map((message) => storeHalf(broker, message))
-    : messages.map((message) => prepare(broker, message)).map((put) => put());
+    : messages.map((message) => prepare(broker, message, leadMs)).map((put) => put());
   const msgId = receipts.map(({ offsetMsgId }) => offsetMsgId).join();
   const { queueOffset, timerDueAt } = receipts[0] ?? {};
   const target = { topic: place.topic, brokerName: broker.brokerName, msgId: transactionId ?? '', possibleCopies: [] };

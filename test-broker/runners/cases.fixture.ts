@@ -22,6 +22,21 @@ export const CASES = {
     await cluster.stop();
   },
 
+  async "a delivery time counts from the service's own clock"() {
+    const cluster = await MockCluster.start({ topics: { timeouts: 1 } });
+    const producer = new DefaultMQProducer({ producerGroup: 'shop', namesrvAddr: cluster.namesrvAddr });
+    await producer.start();
+    for (let round = 0; round < 3; round++) {
+      await producer.send({ topic: 'timeouts', body: 'unpaid', deliverAt: Date.now() + 30 * 60_000 });
+      cluster.advanceTime(29 * 60_000);
+      assert.equal(cluster.messages('timeouts').length, round);
+      cluster.advanceTime(60_000);
+      assert.equal(cluster.messages('timeouts').length, round + 1);
+    }
+    await producer.shutdown();
+    await cluster.stop();
+  },
+
   async 'a message is sent, retried and dead-lettered'() {
     const cluster = await MockCluster.start({ topics: { orders: 2 } });
     const { namesrvAddr } = cluster;

@@ -20,10 +20,10 @@ describe("under Jest's fake timers", () => {
 
 test('the same passes under node:test with its fake timers, and no handle keeps the process alive', async () => {
   const output = await runNode('--import=tsx', '--test-reporter=tap', path.join(__dirname, 'node-test.fixture.ts'));
-  expect(output).toContain('# pass 2');
+  expect(output).toContain('# pass 3');
 });
 
 test('the same passes under Vitest with its fake timers', async () => {
   const config = path.join(__dirname, 'vitest-config.fixture.ts');
-  expect(await runNode('node_modules/vitest/vitest.mjs', 'run', '--config', config)).toMatch(/Tests +2 passed/);
+  expect(await runNode('node_modules/vitest/vitest.mjs', 'run', '--config', config)).toMatch(/Tests +4 passed/);
 });

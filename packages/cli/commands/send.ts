@@ -2,7 +2,7 @@ import { createReadStream } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import { addAbortSignal, Readable } from 'node:stream';
 import { finished } from 'node:stream/promises';
-import { DefaultMQProducer, type Message, type SendResult } from '../../producer';
+import { DefaultMQProducer, type MessageFields, type SendResult } from '../../producer';
 import { producerRules } from '../../producer/producer-options';
 import { InvalidArgumentError, quote, RocketMQError } from '../../support/errors';
 import { closeMatch } from '../../support/options';
@@ -151,7 +151,7 @@ async function readWhole(source: AsyncIterable<Buffer>): Promise<Buffer> {
 async function sendAll(
   { out, json }: Pick<Invocation, 'out' | 'json'>,
   producer: DefaultMQProducer,
-  template: Omit<Message, 'body'>,
+  template: MessageFields,
   bodies: Bodies,
 ): Promise<void> {
   let sent = 0;

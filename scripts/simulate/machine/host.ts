@@ -72,6 +72,7 @@ export class Host {
       nextTick: (task) => process.nextTick(task),
       now: () => scheduler.now - origin,
       wallClock: () => EPOCH + scheduler.now + skewMs,
+      fakeDateLeadMs: () => 0,
       random: () => dice.fraction(),
       randomHex: (bytes) => Buffer.from(Array.from({ length: bytes }, () => dice.between(0, 255))).toString('hex'),
       pid: Number(name.split('.')[1] ?? 1),

@@ -1,7 +1,7 @@
 import { TextDecoder } from 'node:util';
-import { LimitExceededError } from '../support/errors';
-import { randomHex } from '../support/random';
-import { tooDeep, tooManyValues, VALUES_PER_OBJECT } from './payload-limits';
+import { LimitExceededError } from '../../support/errors';
+import { randomHex } from '../../support/random';
+import { tooDeep, tooManyValues, VALUES_PER_OBJECT } from './limits';
 
 /** Code that walks a much deeper payload, as `JSON.stringify` does, runs out of stack. */
 const MAX_DEPTH = 1000;

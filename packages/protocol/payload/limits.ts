@@ -1,5 +1,5 @@
-import { LimitExceededError } from '../support/errors';
-import { integer, withDefault } from '../support/options';
+import { LimitExceededError } from '../../support/errors';
+import { integer, withDefault } from '../../support/options';
 
 /** How much a converter may build from one body. A few bytes can stand for an object, so a body's size is no bound. */
 export interface PayloadLimits {
@@ -15,7 +15,7 @@ export const VALUES_PER_OBJECT = 4;
 export function tooManyValues(maxValues: number): LimitExceededError {
   return new LimitExceededError(
     `The body holds more than ${maxValues} values, where an object or array counts as ${VALUES_PER_OBJECT}. ` +
-      "If the heap has room for it, raise the converter's maxValues.",
+      'If the heap has room for it, raise maxValues.',
   );
 }
 
