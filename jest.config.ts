@@ -11,7 +11,7 @@ const config: Config = {
     '^rocketmq-remoting$': '<rootDir>/packages/index.ts',
     '^rocketmq-remoting/container$': '<rootDir>/packages/container/index.ts',
     '^rocketmq-remoting/amqp$': '<rootDir>/packages/container/amqp/index.ts',
-    '^rocketmq-remoting/nestjs$': '<rootDir>/packages/integrations/nestjs/index.ts',
+    '^rocketmq-remoting/(nestjs|opentelemetry)$': '<rootDir>/packages/integrations/$1/index.ts',
     '^rocketmq-remoting/testing$': '<rootDir>/test-broker/index.ts',
   },
   // Tests mostly wait on sockets and broker timers, so more workers than cores pays.

@@ -16,6 +16,11 @@ export abstract class Consumer extends EventEmitter<ConsumerEvents> implements A
     return this.impl.options.consumerGroup;
   }
 
+  /** @internal */
+  get namespace(): string | undefined {
+    return this.impl.options.namespace ?? this.impl.options.namespaceV2;
+  }
+
   /**
    * Checks the options, joins the group and begins to consume. Once it resolves, no later message is missed. A topic
    * that does not exist yet is only a warning. A consumer is started once; after a failure, create a new one.

@@ -23,7 +23,7 @@ export class ContainerRun<T, M> {
   readonly dispatcher: DeliveryDispatcher<T, M>;
   readonly #config: ContainerConfig<T, M>;
   readonly #observer: RunObserver;
-  readonly #session: SourceSession<M>;
+  readonly session: SourceSession<M>;
   readonly #stopping = new AbortController();
   readonly #supervising: Promise<void>;
   /** Aborted to have the source connected again: after a fault, a resize, or to end the loop. */
@@ -39,7 +39,7 @@ export class ContainerRun<T, M> {
     this.#config = config;
     this.#observer = observer;
     this.dispatcher = new DeliveryDispatcher(config, workers);
-    this.#session = config.source.open({
+    this.session = config.source.open({
       prefetchCount,
       batchSize,
       shutdownTimeoutMs,
@@ -52,17 +52,17 @@ export class ContainerRun<T, M> {
       },
       noticed: (error) => observer.fault(error),
     });
-    if (this.#session.around) {
+    if (this.session.around) {
       this.dispatcher.wrapListener((deliveries, next) => {
         const messages = deliveries.map(({ message }) => message);
-        return this.#session.around?.(messages, deliveries[0] as Delivery<T, M>, next);
+        return this.session.around?.(messages, deliveries[0] as Delivery<T, M>, next);
       });
     }
     this.#supervising = this.#supervise();
   }
 
   get ready(): boolean {
-    return this.#session.ready;
+    return this.session.ready;
   }
 
   resize(workers: number): void {
@@ -74,7 +74,7 @@ export class ContainerRun<T, M> {
     this.#stopping.abort();
     this.#recheck.abort();
     const drained = this.dispatcher.drain();
-    await Promise.all([drained, this.#session.close(drained), this.#supervising]);
+    await Promise.all([drained, this.session.close(drained), this.#supervising]);
   }
 
   async #supervise(): Promise<void> {
@@ -84,10 +84,10 @@ export class ContainerRun<T, M> {
     while (!stopping.aborted) {
       const { signal: recheck } = (this.#recheck = new AbortController());
       try {
-        const missing = await unlessAborted(this.#session.connect(this.dispatcher.pool.size), stopping);
+        const missing = await unlessAborted(this.session.connect(this.dispatcher.pool.size), stopping);
         if (stopping.aborted) return;
         this.#checkQueues(missing);
-        if (!this.#everConnected || (!this.#healthy && missing.length === 0 && this.#session.ready)) {
+        if (!this.#everConnected || (!this.#healthy && missing.length === 0 && this.session.ready)) {
           this.#everConnected = true;
           this.#healthy = missing.length === 0;
           this.#lastLogged = undefined;

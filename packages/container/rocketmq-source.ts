@@ -11,6 +11,7 @@ import {
   type PushConsumerOptions,
   pushRules,
 } from '../consumer/push/push-options';
+import type { ConsumerStatus } from '../consumer/status';
 import type { WorkerDispatcher } from '../dispatch/feed';
 import { ListFeed } from '../dispatch/list-feed';
 import { MessageExt } from '../protocol/message-ext';
@@ -117,6 +118,10 @@ class RocketMQSession implements SourceSession<MessageExt> {
     return this.#consumer?.status().ready ?? false;
   }
 
+  consumerStatus(): ConsumerStatus | undefined {
+    return this.#consumer?.status();
+  }
+
   async connect(): Promise<string[]> {
     if (this.#consumer?.state === 'RUNNING') return [];
     try {
@@ -175,5 +180,6 @@ export function rocketMQSource(options: RocketMQSourceOptions): MessageSource<Me
     const buffer = { pullThresholdForQueue: Math.max(pullThresholdForQueue, host.batchSize) };
     return new RocketMQSession({ ...consumerOptions, ...buffer }, topics, host);
   };
-  return { queues: [...topics.keys()], reader, open };
+  const rocketMQ = { consumerGroup: options.consumerGroup, namespace: options.namespace ?? options.namespaceV2 };
+  return { queues: [...topics.keys()], rocketMQ, reader, open };
 }

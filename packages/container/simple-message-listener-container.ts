@@ -5,8 +5,10 @@ import { describeThrown, RocketMQError } from '../support/errors';
 import { abortSignal, optional, readOptions } from '../support/options';
 import { now } from '../support/time';
 import { ContainerRun } from './container-run';
+import type { Delivery } from './delivery';
 import { FatalListenerStartupError } from './errors';
 import { type ContainerConfig, type ContainerOptions, readContainerOptions, workerCount } from './options';
+import type { MessageSource } from './source';
 
 /** A container's state. It can be started and stopped any number of times. */
 export type ContainerState = 'STOPPED' | 'STARTING' | 'RUNNING' | 'STOPPING';
@@ -44,6 +46,8 @@ export interface ContainerStatus {
 /** A payload that is not a `Buffer` has to come from a converter. */
 type ConverterIfNeeded<T> = Buffer extends T ? unknown : { readonly converter: unknown };
 
+type ListenerWrapper<T, M> = (deliveries: readonly Delivery<T, M>[], next: () => unknown) => unknown;
+
 /** One start, and the stop that ends it. */
 interface Cycle<T, M> {
   readonly run: ContainerRun<T, M>;
@@ -64,6 +68,7 @@ export class SimpleMessageListenerContainer<T = Buffer, M = unknown>
 {
   readonly #config: ContainerConfig<T, M>;
   #workers: number;
+  #wrapper: ListenerWrapper<T, M> | undefined;
   #cycle: Cycle<T, M> | undefined;
   /** Counts calls of `stop()`, so that a start which is waiting for an earlier stop can see a later one. */
   #stops = 0;
@@ -132,6 +137,21 @@ export class SimpleMessageListenerContainer<T = Buffer, M = unknown>
     };
   }
 
+  /** @internal */
+  get source(): MessageSource<M> {
+    return this.#config.source;
+  }
+
+  /** @internal The parts of the present start. */
+  get run(): ContainerRun<T, M> | undefined {
+    return this.#cycle?.run;
+  }
+
+  /** @internal Puts a wrapper outside `aroundConsume`, from the next start on. */
+  wrapListener(wrapper: ListenerWrapper<T, M>): void {
+    this.#wrapper = wrapper;
+  }
+
   /** Calls `stop`, for `await using`. */
   [Symbol.asyncDispose](): Promise<void> {
     return this.stop();
@@ -155,6 +175,7 @@ export class SimpleMessageListenerContainer<T = Buffer, M = unknown>
         this.#announce('fatal', error);
       },
     });
+    if (this.#wrapper) run.dispatcher.wrapListener(this.#wrapper);
     const cycle: Cycle<T, M> = { run, started, refuseStart, running: false };
     return cycle;
   }

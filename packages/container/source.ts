@@ -1,3 +1,4 @@
+import type { ConsumerStatus } from '../consumer/status';
 import type { WorkerDispatcher } from '../dispatch/feed';
 import type { RocketMQError } from '../support/errors';
 import type { Logger } from '../support/logger';
@@ -31,6 +32,8 @@ export interface SourceHost<M> {
 export interface SourceSession<M> {
   /** Whether messages can arrive now. */
   readonly ready: boolean;
+  /** @internal The status of the RocketMQ consumer, once that has been made. */
+  consumerStatus?(): ConsumerStatus | undefined;
   /** Runs around each listener call. */
   around?(messages: M[], context: { signal: AbortSignal }, next: () => unknown): unknown;
   /**
@@ -46,6 +49,8 @@ export interface SourceSession<M> {
 export interface MessageSource<M = unknown> {
   /** The topics or queues it reads. */
   readonly queues: readonly string[];
+  /** @internal Set by `rocketMQSource`. */
+  readonly rocketMQ?: { readonly consumerGroup: string; readonly namespace: string | undefined };
   /** For the container's use. */
   readonly reader: MessageReader<M>;
   /** For the container's use. */

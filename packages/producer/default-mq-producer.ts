@@ -8,6 +8,7 @@ import { abortSignal, callback, optional, readOptions } from '../support/options
 import { requireState, ServiceState } from '../support/service-state';
 import { within } from '../support/time';
 import { TraceDispatcher } from '../trace/trace-dispatcher';
+import type { AroundSend } from './around-send';
 import type { Message } from './message';
 import { ProducerCore } from './producer-core';
 import { producerAdvice, type ProducerConfig, type ProducerOptions, producerRules } from './producer-options';
@@ -33,6 +34,8 @@ interface Running {
 /** Sends messages. One producer serves any number of topics and of sends at once. */
 export class DefaultMQProducer implements AsyncDisposable {
   readonly #config: ProducerConfig;
+  /** The user's `aroundSend` comes first, and runs outside the others. */
+  readonly #wrappers: AroundSend[];
   #state: ServiceState = ServiceState.CREATE_JUST;
   #running: Running | undefined;
   #stopping: Promise<void> | undefined;
@@ -40,6 +43,7 @@ export class DefaultMQProducer implements AsyncDisposable {
   /** Throws if an option is unknown or wrong. */
   constructor(options: ProducerOptions) {
     this.#config = readOptions('DefaultMQProducer', options, producerRules, producerAdvice);
+    this.#wrappers = this.#config.aroundSend ? [this.#config.aroundSend] : [];
   }
 
   /** The group that it sends as. */
@@ -52,6 +56,16 @@ export class DefaultMQProducer implements AsyncDisposable {
     return this.#state;
   }
 
+  /** @internal */
+  get namespace(): string | undefined {
+    return this.#config.namespace ?? this.#config.namespaceV2;
+  }
+
+  /** @internal */
+  addAroundSend(aroundSend: AroundSend): void {
+    this.#wrappers.push(aroundSend);
+  }
+
   /** Makes it ready to send. It waits for no connection, so it can start while the cluster is down. */
   // eslint-disable-next-line @typescript-eslint/require-await -- a wrong state rejects, as it does for consumers
   async start(): Promise<void> {
@@ -60,7 +74,7 @@ export class DefaultMQProducer implements AsyncDisposable {
     const instance = MQClientManager.getInstance().acquire(this.#config);
     const trace = enableTrace ? new TraceDispatcher({ instance, group, traceTopic, logger }) : undefined;
     const publisher = new Publisher(instance, this.#config, trace?.sent.bind(trace));
-    const core = new ProducerCore(this.#config, instance, publisher);
+    const core = new ProducerCore(this.#config, instance, publisher, this.#wrappers);
     const transactions = checkTransaction && new Transactions(core, checkTransaction);
     this.#running = { core, trace, transactions, requests: undefined };
     this.#state = ServiceState.RUNNING;
@@ -179,7 +193,7 @@ export class DefaultMQProducer implements AsyncDisposable {
       const method = kind === 'ONE_WAY' ? 'sendOneway' : 'send';
       const messages = kind === 'BATCH' ? (given as readonly Message[]) : [given as Message];
       const checked = readSendOptions(method, options);
-      if (this.#config.aroundSend) {
+      if (this.#wrappers.length > 0) {
         const send = (final: readonly Message[]): Promise<unknown> =>
           new Promise((stored, failed) => core.submit(kind, final, checked, stored, failed));
         resolve(core.track(core.wrap(method, messages, send)));

@@ -3,7 +3,7 @@ import { cancelSend, type CheckedMessage, newSend, type PendingSend, type SendRe
 import type { Publisher } from '../sending/publisher';
 import { TimeoutError } from '../support/errors';
 import { now, wallClock } from '../support/time';
-import { runAroundSend, type SendContext } from './around-send';
+import { type AroundSend, runAroundSend, type SendContext } from './around-send';
 import { checkBatch } from './check-batch';
 import { watchDeadline } from './deadline';
 import { checkMessage, type Message } from './message';
@@ -18,11 +18,18 @@ export class ProducerCore {
   readonly config: ProducerConfig;
   readonly instance: MQClientInstance;
   readonly publisher: Publisher;
+  readonly #wrappers: readonly AroundSend[];
   readonly #warnedAt = new Map<string, number>();
   #calls = 0;
   #onCallsEnded: (() => void) | undefined;
 
-  constructor(config: ProducerConfig, instance: MQClientInstance, publisher: Publisher) {
+  constructor(
+    config: ProducerConfig,
+    instance: MQClientInstance,
+    publisher: Publisher,
+    wrappers: readonly AroundSend[],
+  ) {
+    this.#wrappers = wrappers;
     this.config = config;
     this.instance = instance;
     this.publisher = publisher;
@@ -73,15 +80,18 @@ export class ProducerCore {
     });
   }
 
-  /** Runs `send` inside the user's `aroundSend`, if there is one. */
+  /** Runs `send` inside the wrappers from `depth` on. */
   wrap<T>(
     method: SendContext['method'],
     messages: readonly Message[],
     send: (messages: readonly Message[]) => Promise<T>,
+    depth = 0,
   ): Promise<T> {
-    const { aroundSend } = this.config;
+    const aroundSend = this.#wrappers[depth];
     if (!aroundSend || messages.length === 0) return send(messages);
-    return runAroundSend({ aroundSend, warn: this.warn }, method, messages, send);
+    return runAroundSend({ aroundSend, warn: this.warn }, method, messages, (given) =>
+      this.wrap(method, given, send, depth + 1),
+    );
   }
 
   /** Makes a shutdown wait for a call. */

@@ -2,6 +2,7 @@ import { type Case, type CaseSet, sizeText } from './case';
 import { CONTAINER_CASES } from './container-cases';
 import type { Codec } from './job';
 import { MOCK_CASES } from './mock-cases';
+import { OPENTELEMETRY_CASES } from './opentelemetry-cases';
 import { POP_CASES } from './pop-cases';
 import { EXCHANGE_CASES } from './producer-cases';
 import { FILTERS, silence, sink, trickle } from './stages';
@@ -121,6 +122,7 @@ export const CASE_SETS: readonly CaseSet[] = [
   EXCHANGE_CASES,
   POP_CASES,
   CONTAINER_CASES,
+  OPENTELEMETRY_CASES,
   STARTUP_CASES,
   MOCK_CASES,
   TAIL_CASES,

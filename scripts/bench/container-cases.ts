@@ -36,7 +36,7 @@ async function sendOrders(count: number, format: Format, send: (bodies: Buffer[]
 }
 
 /** A topic of orders, filled once for all rounds. */
-const orderTopic: Stage = async ({ testbed, shared, data, work }) => {
+export const orderTopic: Stage = async ({ testbed, shared, data, work }) => {
   const bed = await testbed();
   const format = work.extra?.format as Format;
   const { topics, expected } = await shared(`orders-${format}-${data.count}`, async () => {

@@ -126,7 +126,13 @@ async function command(node: string, project: string): Promise<void> {
 
 async function nestService(tarball: string, version: string): Promise<void> {
   const project = await newProject(`nest-${version}`);
-  const nest = [`@nestjs/common@${version}`, `@nestjs/core@${version}`, 'reflect-metadata', 'rxjs'];
+  const nest = [
+    `@nestjs/common@${version}`,
+    `@nestjs/core@${version}`,
+    'reflect-metadata',
+    'rxjs',
+    '@opentelemetry/api@1.7',
+  ];
   await run(project, 'npm', ...INSTALL, '--ignore-scripts', tarball, ...nest);
   await copyFile(path.join(__dirname, 'nestjs-program.ts'), path.join(project, 'program.mts'));
   const flags = ['--experimentalDecorators', '--emitDecoratorMetadata', '--skipLibCheck'];

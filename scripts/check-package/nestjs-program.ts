@@ -6,6 +6,7 @@ import { Global, Injectable, Logger, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { type ConsumeContext, DefaultMQProducer, type MessageExt } from 'rocketmq-remoting';
 import { RocketMQListener, RocketMQModule } from 'rocketmq-remoting/nestjs';
+import { instrument } from 'rocketmq-remoting/opentelemetry';
 import { MockCluster } from 'rocketmq-remoting/testing';
 
 const called = new EventTarget();
@@ -44,7 +45,7 @@ class Billing {
 async function main(): Promise<void> {
   const cluster = await MockCluster.start({ topics: { orders: 1 } });
   @Module({
-    imports: [DatabaseModule, RocketMQModule.forRoot({ namesrvAddr: cluster.namesrvAddr })],
+    imports: [DatabaseModule, RocketMQModule.forRoot({ namesrvAddr: cluster.namesrvAddr, onClient: instrument })],
     providers: [Billing],
   })
   class AppModule {}

@@ -28,6 +28,8 @@ const listenerRule = callback<MessageListener>();
 export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
   /** Set at the start, with `enableTrace`. */
   trace: TraceDispatcher | undefined;
+  /** Applied once, at the start. */
+  wrapListener = (listener: MessageListener): MessageListener => listener;
   readonly #listeners = new TopicListeners();
   readonly #hooks: ConsumeMessageHook[] = [];
   #dispatcher: ListenerDispatcher | undefined;
@@ -129,7 +131,7 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
   /** What takes the messages out of the queues. A container has its own. */
   protected createDispatcher({ health }: Member): WorkerDispatcher<MessageExt> {
     const { config, trace, pauses } = this;
-    const hooked = withHooks(this.#route, this.#hooks, config.consumerGroup, health);
+    const hooked = this.wrapListener(withHooks(this.#route, this.#hooks, config.consumerGroup, health));
     const listener: MessageListener = trace
       ? (messages, context) => callTraced(trace, messages, context, () => hooked(messages, context))
       : hooked;

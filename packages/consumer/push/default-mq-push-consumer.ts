@@ -36,6 +36,11 @@ export class DefaultMQPushConsumer extends Consumer {
     this.#impl.setListener(listener);
   }
 
+  /** @internal Puts a wrapper around every listener call and its hooks. Call it before the start. */
+  wrapListener(wrap: (listener: MessageListener) => MessageListener): void {
+    this.#impl.wrapListener = wrap;
+  }
+
   /** Changes `consumeConcurrency` while running. No call is cut short. */
   setConsumeConcurrency(concurrency: number): void {
     this.#impl.setConcurrency(concurrency);

@@ -4,6 +4,8 @@ import net from 'node:net';
 import path from 'node:path';
 import { inspect, promisify } from 'node:util';
 import { FatalListenerStartupError } from '..';
+import { instrument } from '../../integrations/opentelemetry';
+import { newSdk, useGlobals } from '../../integrations/opentelemetry/opentelemetry.fixture';
 import { listen } from '../../remoting/server.fixture';
 import { createContainer, eventually, gate, numbers, sorted, startContainer } from '../container.fixture';
 import { containerContract, expectRestartLosesNothing } from '../contract.fixture';
@@ -20,6 +22,8 @@ const ACCOUNTS = [
   ['dots', 'p', 'a/../b', 'dots:p@HOST/a/../b'],
   ['dot', '%u0041', '..', 'dot:%u0041@HOST/..'],
 ];
+
+useGlobals();
 
 describeEachRabbitMQ('on RabbitMQ %s', (version) => {
   const accounts = ACCOUNTS.map(([user, password, vhost]) => ({ user, password, vhost }));
@@ -42,6 +46,19 @@ describeEachRabbitMQ('on RabbitMQ %s', (version) => {
     expect(relay.connections()).toBe(1);
     container.setConcurrentConsumers(1);
     await eventually(async () => expect(await consumerCount(queues[0])).toBe(1));
+  });
+
+  test('an instrumented container goes on with the trace in the headers', async () => {
+    const { source, queues, publish } = await newStage();
+    const { options, spans } = newSdk();
+    await using container = instrument(createContainer({ source, listener() {} }), options);
+    await container.start();
+    const [traceId, spanId] = ['a'.repeat(32), 'b'.repeat(16)];
+    await publish(['1'], { messageId: 'm1', headers: { traceparent: `00-${traceId}-${spanId}-01` } });
+    const attributes = { 'messaging.system': 'rabbitmq', 'messaging.message.id': 'm1' };
+    await eventually(() =>
+      expect(spans(`process ${queues[0]}`)).toMatchObject([{ parentSpanContext: { traceId, spanId }, attributes }]),
+    );
   });
 
   test('a consumer tag that is no string is fatal', async () => {
