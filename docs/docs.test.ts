@@ -10,7 +10,7 @@ const filesIn = (folder, pattern) =>
     .filter((file) => pattern.test(file) && !/\.(test|fixture)\.ts$/.test(file));
 const unindented = (code) => code.replace(/^[ \t]+/gm, '');
 
-const pages = ['README.md', 'CHANGELOG.md', 'CONTRIBUTING.md', ...filesIn('docs', /\.md$/)];
+const pages = ['README.md', 'README.zh-CN.md', 'CHANGELOG.md', 'CONTRIBUTING.md', ...filesIn('docs', /\.md$/)];
 const examples = filesIn('docs/examples', /\.ts$/).map((file) => unindented(read(file)));
 
 test.each(pages)('%s shows only code from examples that run, and links only to files that exist', (page) => {

@@ -22,7 +22,9 @@ async function startWorker(
     consumeTimeoutMs: 60 * 60_000, // The longest job.
     drainTimeoutMs: 10 * 60_000, // How long shutdown() waits for running jobs.
   });
-  worker.subscribe(topic, '*', ([message], { signal }) => renderVideo(message, signal));
+  worker.subscribe(topic, '*', async (messages, { signal }) => {
+    for (const message of messages) await renderVideo(message, signal);
+  });
   await worker.start();
   return worker;
 }
