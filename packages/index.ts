@@ -32,6 +32,7 @@ export {
   type MessageListener,
 } from './consumer/push/listener';
 export type { PopOptions } from './consumer/pop/pop-options';
+export type { OrderingKey } from './consumer/pull/keyed-queue';
 export type { PushConsumerOptions } from './consumer/push/push-options';
 export * from './consumer/group/strategies';
 export { SimpleConsumer } from './consumer/simple/simple-consumer';

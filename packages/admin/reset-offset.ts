@@ -1,3 +1,5 @@
+import { FinishedNotes } from '../consumer/offsets/finished-notes';
+import { GroupNotes } from '../consumer/offsets/group-notes';
 import { readResetBody } from '../client/consumer-requests';
 import { fanOut } from '../support/fan-out';
 import { ResponseCode, VERSION_5 } from '../protocol/codes';
@@ -62,10 +64,17 @@ export async function applyReset(
   const { group } = view;
   await fanOut(new Set(changes.map((change) => change.brokerName)), async (brokerName) => {
     const own = changes.filter((change) => change.brokerName === brokerName);
+    await fanOut(own, (queue) => forgetFinished(context, view.group, queue));
     for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) if (await resetOn(context, view, own)) return;
     const message = `The members of ${quote(group)} kept committing over the reset on ${quote(brokerName)}.`;
     throw new RocketMQError('RESET_OVERTAKEN', `${message} Try again, or stop them first.`, { retriable: true });
   });
+}
+
+/** A group that orders by key may have left a list of messages to skip. After a reset they must come again. */
+async function forgetFinished({ instance }: AdminContext, group: string, queue: OffsetChange): Promise<void> {
+  const notes = new FinishedNotes(new GroupNotes(instance, group), queue);
+  if ((await notes.readHeader()) !== 0) await notes.remove();
 }
 
 /**

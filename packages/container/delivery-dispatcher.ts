@@ -92,6 +92,7 @@ export class DeliveryDispatcher<T, M> implements WorkerDispatcher<M>, Caller<M, 
       delivery.settle(outcome);
       for (const taken of worker?.call.taken ?? [delivery]) taken.abort();
       if (worker) this.pool.abandon(worker);
+      delivery.feed.byKey?.endCall(delivery.message);
     };
     const retries = delivery.attempt - 1 - this.reader.earlierDeliveries(delivery.message);
     return { message: delivery.message, startedAt: worker?.startedAt, retries, takeBack };
@@ -161,6 +162,8 @@ export class DeliveryDispatcher<T, M> implements WorkerDispatcher<M>, Caller<M, 
   returned({ taken, converted }: Call<T, M>): void {
     if (this.#config.acknowledgeMode === 'AUTO') for (const delivery of converted) delivery.settle(ACK);
     for (const delivery of taken) if (delivery.leaveOpen()) this.#leftOpen.add(delivery);
+    const first = taken[0] as TrackedDelivery<T, M>;
+    first.feed.byKey?.endCall(first.message);
     this.busy--;
     this.#checkIdle();
   }

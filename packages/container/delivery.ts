@@ -130,7 +130,8 @@ export class TrackedDelivery<T, M> implements Delivery<T, M> {
   leaveOpen(): boolean {
     if (this.settled) return false;
     this.#state = 'left open';
-    if (this.#feed.orderly) void this.#feed.gate.hold(() => new Promise((resolve) => (this.#unblockFeed = resolve)));
+    const { orderly, byKey, gate } = this.#feed;
+    if (orderly && !byKey) void gate.hold(() => new Promise((resolve) => (this.#unblockFeed = resolve)));
     return true;
   }
 

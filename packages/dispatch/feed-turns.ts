@@ -79,6 +79,6 @@ export class FeedTurns<M> {
   #isBelowLimit({ feed, running }: Place<M>): boolean {
     if (running === 0) return true;
     const hasRivals = this.#keepsWorkerFree && !feed.mayUseAllWorkers && this.#ordinary > (feed.isRetry ? 0 : 1);
-    return !feed.orderly && running < this.concurrency - (hasRivals ? 1 : 0);
+    return (!feed.orderly || feed.byKey !== undefined) && running < this.concurrency - (hasRivals ? 1 : 0);
   }
 }

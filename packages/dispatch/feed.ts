@@ -16,12 +16,22 @@ export const RETRY: Outcome = { kind: 'retry' };
 export const REJECT: Outcome = { kind: 'deadLetter', reason: 'rejected' };
 export const RELEASE: Outcome = { kind: 'release' };
 
+/** How calls are made on a feed that is ordered by key. Each `take` begins a call, whose key is busy until `endCall`. */
+export interface KeyedCalls<M> {
+  /** The next message with the same key, for the call that began with `first`. */
+  takeMore(first: M, at: number): M | undefined;
+  /** The user's code has returned, or was never called. */
+  endCall(first: M): void;
+}
+
 /** A source of messages that can be settled, such as an owned queue. A message stays in it until a worker is free. */
 export interface Feed<M> {
   /** A feed that replaces another, as after a reset, has the same key. Orderly calls of one key never overlap. */
   readonly key: string;
-  /** Whether only one call may run at a time. */
+  /** Whether only one call may run at a time, or with `byKey` one for each key. */
   readonly orderly: boolean;
+  /** Set if the feed itself holds back each key whose call is running, or whose message is unsettled. */
+  readonly byKey?: KeyedCalls<M>;
   /** Whether it holds retries only. It is mostly empty, so no worker is kept free for it. */
   readonly isRetry: boolean;
   /** Set if it is only filled for workers that are free, so that none has to be kept free for other feeds. */

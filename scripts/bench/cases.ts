@@ -1,6 +1,7 @@
 import { type Case, type CaseSet, sizeText } from './case';
 import { CONTAINER_CASES } from './container-cases';
 import type { Codec } from './job';
+import { KEY_CASES } from './key-cases';
 import { MOCK_CASES } from './mock-cases';
 import { OPENTELEMETRY_CASES } from './opentelemetry-cases';
 import { POP_CASES } from './pop-cases';
@@ -62,6 +63,7 @@ export const CASE_SETS: readonly CaseSet[] = [
       { name: 'fail', title: 'Fails 10%', data: { count: 400_000 }, work: { failTenth: true } },
     ],
   },
+  KEY_CASES,
   {
     name: 'filters',
     title: 'Filters, with 128 B bodies',

@@ -15,6 +15,8 @@ export interface Work {
   readonly batchSize?: number;
   /** Listener calls at once. */
   readonly concurrency?: number;
+  /** Order by key, with this many keys in each queue. */
+  readonly orderingKeys?: { readonly perQueue: number; readonly skewed?: boolean };
   /** How long each listener call waits. */
   readonly waitMs?: number;
   /** Fail the first delivery of every tenth message. */

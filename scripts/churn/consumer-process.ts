@@ -4,6 +4,7 @@
  */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DefaultLitePullConsumer, DefaultMQPushConsumer, type MessageExt } from 'rocketmq-remoting';
+import { HOT_KEY, HOT_WORK_MS, orderingKeyAt } from './keys';
 
 const [namesrvAddr, groups = '', topic = '', mode, workMs, leaseMs, invisibleMs, slowJobs] = process.argv.slice(2);
 const SAMPLE_MS = 5000;
@@ -11,7 +12,7 @@ const SAMPLE_MS = 5000;
 /** Writes to a pipe are synchronous, so the line is out before the message counts as done. */
 async function work(group: string, { keys, messageQueue, queueOffset }: MessageExt): Promise<void> {
   const at = Date.now();
-  await sleep(Number(workMs));
+  await sleep(mode === 'by-key' && orderingKeyAt(queueOffset) === HOT_KEY ? HOT_WORK_MS : Number(workMs));
   console.log(
     `done ${String(keys[0])} ${messageQueue.brokerName}/${messageQueue.queueId} ${queueOffset} ${at} ${group}`,
   );
@@ -30,8 +31,9 @@ function createConsumer(consumerGroup: string): DefaultLitePullConsumer | Defaul
   const lease = mode === 'orderly-lease' && { orderlyLeaseMs: Number(leaseMs) };
   const pop = mode?.startsWith('pop') && ({ consumeMode: 'POP', invisibleTimeMs: Number(invisibleMs) } as const);
   const slow = mode === 'pop-slow' && { consumeConcurrency: Number(slowJobs) };
-  const consumeOrderly = mode?.startsWith('orderly');
-  const consumer = new DefaultMQPushConsumer({ ...options, consumeOrderly, ...lease, ...pop, ...slow });
+  const byKey = mode === 'by-key' && { orderingKey: ({ queueOffset }: MessageExt) => orderingKeyAt(queueOffset) };
+  const consumeOrderly = mode === 'by-key' || mode?.startsWith('orderly');
+  const consumer = new DefaultMQPushConsumer({ ...options, consumeOrderly, ...lease, ...byKey, ...pop, ...slow });
   consumer.registerMessageListener(([message]) => work(consumerGroup, message));
   return consumer;
 }

@@ -1,5 +1,5 @@
 import { sleep } from '../../packages/support/time';
-import { isOrderly, LEASE_MS, POP_INVISIBLE_MS } from './member';
+import { isOrderly, javaHas, LEASE_MS, POP_INVISIBLE_MS, waitsForLockExpiry } from './member';
 import { PROCESSES, type Service } from './service';
 import type { Result, Stage } from './stage';
 
@@ -93,11 +93,11 @@ export function churnEvents(short: boolean): ChurnEvent[] {
       name: 'kill',
       title: '`kill -9` of a member',
       ...onlyFor(
-        ({ mode }) => mode !== 'orderly-lease' && !(short && mode === 'orderly'),
+        ({ mode }) => mode !== 'orderly-lease' && !(short && waitsForLockExpiry(mode)),
         (service) => service.crash(),
       ),
       holdMs: BRIEF,
-      pauseGoalMs: ({ mode }) => (mode === 'orderly' ? LOCK_EXPIRY_MS : 2000),
+      pauseGoalMs: ({ mode }) => (waitsForLockExpiry(mode) ? LOCK_EXPIRY_MS : 2000),
     },
     {
       name: 'kill-with-lease',
@@ -173,8 +173,8 @@ export function churnEvents(short: boolean): ChurnEvent[] {
       name: 'mixed',
       title: 'One member on Java, 6 restarts',
       run: async (stage) => {
-        // Java has no short lease, and all members of a group must agree on it.
-        await stage.dismiss(({ client, mode }) => client === 'java' || mode === 'orderly-lease');
+        // Java has no short lease and no order by key, and all members of a group must agree on them.
+        await stage.dismiss(({ client, mode }) => client === 'java' || !javaHas(mode));
         await stage.byClient(async (service) => {
           await service.replace(0, 'java');
           await service.deploy(6);

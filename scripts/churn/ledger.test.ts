@@ -21,6 +21,15 @@ test.each([
   expect(judge(promptly(keys))).toMatchObject(expected);
 });
 
+test.each([
+  ['other keys that go ahead', [0, 3, 1, 2, 4], 0],
+  ['a swap within a key', [0, 4, 1, 2, 3], 1],
+])('by key, the ledger judges %s', (_, offsets, outOfOrder) => {
+  const ledger = new Ledger({ byKey: true });
+  for (const [at, offset] of offsets.entries()) ledger.record({ key: offset, queue: 'broker-a/0', offset, at });
+  expect(ledger.close([])).toMatchObject({ outOfOrder });
+});
+
 test('a pause runs from when a message waits, less an outage of its own broker', () => {
   const deliveries = [10, 110, 5200, 5201, 5202].map((at, key) => [key, at]);
   expect(judge(deliveries).pauseMs).toBe(5000);

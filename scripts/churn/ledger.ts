@@ -1,3 +1,5 @@
+import { nextOfKey, orderingKeyAt } from './keys';
+
 /** A message that a broker has acknowledged. Times are epoch milliseconds. */
 export interface Sent {
   readonly key: number;
@@ -22,7 +24,7 @@ export interface Figures {
   readonly sent: number;
   readonly lost: number;
   readonly repeated: number;
-  /** Deliveries that jumped past their queue's next message. Going back to repeat some, in order, is not one. */
+  /** Deliveries that jumped past the next message of their queue or key. Going back to repeat some, in order, is not one. */
   readonly outOfOrder: number;
   /** The longest that a queue delivered nothing new while a message waited in it. With POP: that any message waited. */
   readonly pauseMs: number;
@@ -47,21 +49,24 @@ export class Ledger {
   /** When each key was first delivered. */
   readonly #firstAt = new Map<number, number>();
   readonly #highest = new Map<string, number>();
-  readonly #previous = new Map<string, number>();
+  readonly #next = new Map<string, number>();
   #deliveries: Delivery[] = [];
   #repeated = 0;
   readonly #byMessage: boolean;
+  readonly #byKey: boolean;
 
-  /** @param byMessage set for POP, where a queue goes on while some of its messages are hidden */
-  constructor(byMessage = false) {
+  /** @param options `byMessage` is for POP, where a queue goes on while some of its messages are hidden */
+  constructor({ byMessage = false, byKey = false } = {}) {
     this.#byMessage = byMessage;
+    this.#byKey = byKey;
   }
 
   record(delivery: Delivery): void {
-    const { key, queue, offset, at } = delivery;
+    const { key, offset, at } = delivery;
+    const lane = this.#laneOf(delivery);
     if (this.#firstAt.has(key)) this.#repeated++;
     else this.#firstAt.set(key, at);
-    this.#highest.set(queue, Math.max(offset, this.#highest.get(queue) ?? 0));
+    this.#highest.set(lane, Math.max(offset, this.#highest.get(lane) ?? 0));
     this.#deliveries.push(delivery);
   }
 
@@ -73,7 +78,7 @@ export class Ledger {
   hasPassed(sent: readonly Sent[]): boolean {
     if (this.#byMessage) return sent.every((message) => this.hasDelivered(message));
     return sent.every(
-      ({ key, queue, offset }) => this.#firstAt.has(key) || (this.#highest.get(queue) ?? 0) > offset + GIVE_UP_SPAN,
+      (it) => this.hasDelivered(it) || (this.#highest.get(this.#laneOf(it)) ?? 0) > it.offset + GIVE_UP_SPAN,
     );
   }
 
@@ -91,12 +96,18 @@ export class Ledger {
     return figures;
   }
 
+  /** Names the messages that must keep their order with this one. */
+  #laneOf({ queue, offset }: Sent): string {
+    return this.#byKey ? `${queue} ${orderingKeyAt(offset)}` : queue;
+  }
+
   #countJumps(): number {
     let jumps = 0;
     // Members report through separate pipes, so only the clock orders their lines.
-    for (const { queue, offset } of this.#deliveries.sort((a, b) => a.at - b.at)) {
-      if (offset > (this.#previous.get(queue) ?? Infinity) + 1) jumps++;
-      this.#previous.set(queue, offset);
+    for (const delivery of this.#deliveries.sort((a, b) => a.at - b.at)) {
+      const [{ offset }, lane] = [delivery, this.#laneOf(delivery)];
+      if (offset > (this.#next.get(lane) ?? Infinity)) jumps++;
+      this.#next.set(lane, this.#byKey ? nextOfKey(offset) : offset + 1);
     }
     return jumps;
   }

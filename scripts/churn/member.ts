@@ -6,11 +6,13 @@ import type { LineProcess } from '../process/line-process';
 import { bundleProgram, spawnNode } from '../process/node-program';
 import type { Delivery } from './ledger';
 
-export const MODES = ['concurrent', 'orderly', 'orderly-lease', 'lite-pull', 'pop'] as const;
+export const MODES = ['concurrent', 'orderly', 'orderly-lease', 'by-key', 'lite-pull', 'pop'] as const;
 export type Mode = (typeof MODES)[number];
 export type Client = 'ours' | 'java';
 
-export const isOrderly = (mode: Mode): boolean => mode === 'orderly' || mode === 'orderly-lease';
+export const waitsForLockExpiry = (mode: Mode): boolean => mode === 'orderly' || mode === 'by-key';
+export const javaHas = (mode: Mode): boolean => mode !== 'orderly-lease' && mode !== 'by-key';
+export const isOrderly = (mode: Mode): boolean => waitsForLockExpiry(mode) || mode === 'orderly-lease';
 
 /** The `orderlyLeaseMs` of the mode `orderly-lease`. */
 export const LEASE_MS = 4000;

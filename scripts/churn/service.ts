@@ -43,8 +43,8 @@ export class Service {
     this.mode = options.mode;
     this.#options = options;
     this.#random = seeded(`${options.seed} ${options.mode}`);
-    for (let n = 1; n <= GROUPS; n++)
-      this.#ledgers.set(`${this.client}-${this.mode}-${n}`, new Ledger(this.mode === 'pop'));
+    const judging = { byMessage: this.mode === 'pop', byKey: this.mode === 'by-key' };
+    for (let n = 1; n <= GROUPS; n++) this.#ledgers.set(`${this.client}-${this.mode}-${n}`, new Ledger(judging));
   }
 
   /** Whether both groups have delivered it. */

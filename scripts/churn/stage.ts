@@ -4,7 +4,7 @@ import { OwnCluster } from '../scenario/scenario-cluster';
 import { until } from '../scenario/until';
 import type { Figures, Outage, Sent } from './ledger';
 import { Load } from './load';
-import { type Client, type Mode, MODES } from './member';
+import { type Client, javaHas, type Mode, MODES } from './member';
 import { Service } from './service';
 import { runSlowJobs, type SlowJobs } from './slow-jobs';
 
@@ -56,7 +56,7 @@ export class Stage implements AsyncDisposable {
     this.#plainBrokers = cluster.brokerNames.filter((name) => cluster.serversOf(name).length === 1);
     this.services = clients.flatMap((client) =>
       MODES.filter(
-        (mode) => (mode === 'pop') === pop && (mode !== 'orderly-lease' || (lease && client === 'ours')),
+        (mode) => (mode === 'pop') === pop && (client === 'ours' ? lease || mode !== 'orderly-lease' : javaHas(mode)),
       ).map((mode) => new Service({ cluster, topic: TOPIC, client, mode, seed, soak })),
     );
   }

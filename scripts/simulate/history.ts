@@ -126,12 +126,12 @@ export class History {
 
   /** Notes a record, and gives what is known of it. */
   copyOf(message: MessageExt): Copy {
-    const { messageQueue, commitLogOffset, queueOffset: offset, body } = message;
+    const { messageQueue, commitLogOffset, queueOffset: offset } = message;
     const { topic, brokerName } = messageQueue;
     const id = `${brokerName}:${commitLogOffset.toString()}`;
     let copy = this.copies.get(id);
     if (!copy) {
-      const [key, queue] = [body.toString('latin1', 0, body.indexOf(' ')), queueKey(messageQueue)];
+      const [key, queue] = [sentNameOf(message), queueKey(messageQueue)];
       const storedAt = message.storeTimestamp - EPOCH;
       const takenAt = storedAt - (DELAY_LEVELS_MS[Number(message.properties.DELAY) - 1] ?? 0);
       copy = { id, key, topic, brokerName, queue, offset, tags: message.tags, storedAt, takenAt };
@@ -147,5 +147,8 @@ export const PROBE = 'probe';
 export const TAGS = ['a', 'b', 'c'] as const;
 export const NARROW_TAGS: readonly string[] = ['a', 'b'];
 export const NARROW_SELECTOR = NARROW_TAGS.join(' || ');
+
+/** The name that a message's sender gave it. */
+export const sentNameOf = ({ body }: MessageExt): string => body.toString('latin1', 0, body.indexOf(' '));
 
 export const nameOf = ({ key, queue, offset }: Copy): string => `${key} (${queue} offset ${offset})`;

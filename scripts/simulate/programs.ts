@@ -9,8 +9,9 @@ import type {
 import type { Member } from '../../packages/consumer/group/member';
 import type { Feed } from '../../packages/dispatch/feed';
 import { queueKey } from '../../packages/protocol/message-queue';
+import { sentNameOf } from './history';
 import type { Library } from './machine/build';
-import type { Group } from './world';
+import { type Group, orderingKeyOf } from './world';
 
 type CreateFace = (this: Pick<DefaultMQPushConsumer, 'status'>, member: Member, sendBack: unknown) => unknown;
 
@@ -38,8 +39,9 @@ export function createProgram(context: ProgramContext): UserProgram {
   return style === 'container' ? container(context) : litePull(context);
 }
 
-function pushOptions({ orderly, maxReconsumeTimes, orderlyLeaseMs }: Group): Partial<PushConsumerOptions> {
-  return { consumeOrderly: orderly, maxReconsumeTimes, orderlyLeaseMs };
+function pushOptions({ byKey, orderly, maxReconsumeTimes, orderlyLeaseMs }: Group): Partial<PushConsumerOptions> {
+  const keys = byKey && { orderingKey: (message: MessageExt) => orderingKeyOf(sentNameOf(message)) };
+  return { ...keys, consumeOrderly: orderly, maxReconsumeTimes, orderlyLeaseMs };
 }
 
 /** No event says that a retry queue is being left, but its `stopping` signal does. */

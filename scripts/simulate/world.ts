@@ -10,6 +10,8 @@ export interface Group {
   readonly style: Style;
   readonly topics: readonly string[];
   readonly orderly: boolean;
+  /** Whether an orderly group has `orderingKeyOf` as its `orderingKey`. */
+  readonly byKey: boolean;
   readonly broadcast: boolean;
   readonly consumeFromWhere: ConsumeFromWhere;
   /** The most that a healthy call takes. */
@@ -64,6 +66,13 @@ export const isLitePull = ({ style }: Pick<Group, 'style'>): boolean => style !=
 
 /** Whether a failed message goes through the retry topic, rather than being retried in place. */
 export const sendsBack = (group: Group): boolean => !isLitePull(group) && !group.orderly && !group.broadcast;
+
+/** The ordering key of a message, by the name that its sender gave it. Half have one hot key, and some have none. */
+export function orderingKeyOf(name: string): string | undefined {
+  const number = Number(name.slice(1));
+  if (number % 2 === 0) return 'hot';
+  return number % 5 > 0 ? `key-${number % 5}` : undefined;
+}
 
 export function drawWorld(dice: Dice): World {
   const brokerNames = ['broker-a', 'broker-b', 'broker-c'].slice(0, dice.pick([1, 1, 2, 2, 2, 3]));
@@ -120,6 +129,7 @@ function drawGroup(dice: Dice, name: string, topics: readonly string[]): Group {
     style,
     topics: dice.some(topics, 0.6),
     orderly,
+    byKey: orderly && !broadcast && dice.fork(`keys of ${name}`).chance(0.5),
     broadcast,
     consumeFromWhere: dice.pick(['CONSUME_FROM_LAST_OFFSET', 'CONSUME_FROM_FIRST_OFFSET', 'CONSUME_FROM_MAX_OFFSET']),
     workMs: dice.pick([0, 5, 50, 200]),

@@ -3,12 +3,14 @@ import type { MQClientInstance } from '../../client/mq-client-instance';
 import type { ConsumerData } from '../../protocol/bodies';
 import type { ConsumerConfig } from '../consumer-options';
 import type { Health } from '../health';
+import type { OrderingKey } from '../pull/keyed-queue';
 import type { Subscriptions } from '../subscriptions';
 
 /** How a kind of consumer differs from the others. */
 export interface ConsumerTraits {
   readonly consumeType: ConsumerData['consumeType'];
   readonly orderly: boolean;
+  readonly orderingKey?: OrderingKey | undefined;
   readonly orderlyLeaseMs?: number | undefined;
   /** Whether finished messages are committed in the background, or only when the user says so. */
   readonly autoCommit: boolean;

@@ -1,3 +1,5 @@
+import type { OffsetRange } from './finished-list';
+
 /** Neighbouring messages that have finished behind an unfinished one. */
 interface Run {
   from: number;
@@ -38,6 +40,11 @@ export class OffsetTracker {
   /** How many messages have finished behind an unfinished one. A crash would repeat them. */
   get finishedAhead(): number {
     return this.#finishedAhead;
+  }
+
+  /** Everything that has finished, in order. */
+  get finished(): OffsetRange[] {
+    return [{ from: 0, to: this.committable }, ...this.#ahead];
   }
 
   /** The queue has been read up to `to`, and nothing there was wanted. */

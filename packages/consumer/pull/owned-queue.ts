@@ -6,11 +6,14 @@ import { Backoff, now, unlessAborted, within } from '../../support/time';
 import type { Member } from '../group/member';
 import type { QueueLocks } from '../group/queue-locks';
 import { ABORT_GRACE_MS } from '../group/timings';
+import type { FinishedList } from '../offsets/finished-list';
 import type { ConsumerStore } from '../offsets/offset-store';
 import { QueueHistory } from '../offsets/queue-history';
 import type { QueueProbe } from '../offsets/queue-probe';
 import type { Pauses } from '../pauses';
 import type { QueueStatus } from '../status';
+import { FinishedHandover } from './finished-handover';
+import { KeyedQueue } from './keyed-queue';
 import { OwnershipCheck } from './ownership-check';
 import { ProcessQueue, type ProcessQueueHost } from './process-queue';
 import type { PullAPIWrapper } from './pull-api-wrapper';
@@ -62,6 +65,8 @@ export class OwnedQueue {
   readonly #check: OwnershipCheck;
   readonly #history: QueueHistory;
   readonly #monitor: QueueMonitor;
+  /** An orderly member without `orderingKey` has one too, since the last owner may have had that option. */
+  readonly #finished: FinishedHandover | undefined;
   readonly #leaving = new AbortController();
   #onAttempted: () => void = () => undefined;
   #run: Run | undefined;
@@ -81,6 +86,7 @@ export class OwnedQueue {
     this.attempted = new Promise((resolve) => (this.#onAttempted = resolve));
     this.#gate.paused = pauses.covers(queue);
     this.#monitor = new QueueMonitor(member, queue);
+    if (member.traits.orderly && locks) this.#finished = new FinishedHandover(member, tools.probe, queue);
     const faults = (this.faults = new QueueFaults(member.health, queue));
     const lock = (this.lock = new QueueLock(member, {
       queue,
@@ -198,6 +204,7 @@ export class OwnedQueue {
     this.#monitor.tick(this.#run, at);
     this.#history.tick(at);
     this.#progress.tick(at, commitIntervalMs);
+    this.#finished?.tick(this.#run.queue, this.#progress.committer.stored);
   }
 
   /** Hands the queue on. It never rejects. */
@@ -211,11 +218,13 @@ export class OwnedQueue {
       try {
         this.#check.begin();
         // The topic's start offsets have all been stored, so a queue without one is new.
-        const offset = (await this.#progress.committer.load()) ?? 0;
+        const loading = this.#progress.committer.load().then((stored) => stored ?? 0);
+        const [offset, inherited] = await Promise.all([loading, this.#finished?.load(loading)]);
         if (this.releasing) return;
         this.faults.clear('offset');
-        this.#begin(offset);
+        this.#begin(offset, inherited?.list);
         this.#progress.approved = offset;
+        if (inherited?.resetTo !== undefined) this.reset(inherited.resetTo);
         this.follow(now());
         void this.#gate.hold(() => this.#tools.reader.gained?.(this.queue, this.#leaving.signal));
         this.#onAttempted();
@@ -235,12 +244,17 @@ export class OwnedQueue {
   }
 
   /** Starts a run at `offset`, in place of any before it. */
-  #begin(offset: number): void {
+  #begin(offset: number, inherited?: FinishedList): void {
     const { host, puller } = this.#tools;
     const { committer } = this.#progress;
     this.#abortRun();
     const source = { queue: this.queue, namespace: this.#member.instance.namespace, tags: this.selector.tags };
-    const queue = new ProcessQueue(host, source, this.#gate, offset);
+    const { health, traits } = this.#member;
+    const order = traits.orderingKey && { keyOf: traits.orderingKey, health, previous: this.#run?.queue };
+    const queue = order
+      ? new KeyedQueue(host, source, this.#gate, offset, order)
+      : new ProcessQueue(host, source, this.#gate, offset);
+    queue.inherited = inherited;
     const loop = puller.createLoop(queue, this.selector, {
       pendingCheck: () => this.#history.pendingCheck(),
       onPastEnd: () => this.#history.foundPastEnd(),
@@ -287,6 +301,7 @@ export class OwnedQueue {
       await checked;
       await this.#options.routeChecked();
       await this.#progress.commitLast(() => this.follow(now()));
+      await this.#finished?.leave(this.#run.queue, this.#progress.committer.stored);
     }
     this.#end(await this.#waitForOrderlyCall());
     this.#options.onEnded();
@@ -319,6 +334,7 @@ export class OwnedQueue {
     if (this.lock.ended) return;
     this.lock.end(unlock);
     this.#monitor.end();
+    this.#finished?.end();
     this.faults.end();
     this.#onAttempted();
   }

@@ -1,5 +1,5 @@
 import { setMaxListeners } from 'node:events';
-import type { Outcome } from '../../dispatch/feed';
+import type { KeyedCalls, Outcome } from '../../dispatch/feed';
 import { MessageFlag } from '../../protocol/codes';
 import { loadCodec } from '../../compression/compression';
 import { MessageExt } from '../../protocol/message-ext';
@@ -9,6 +9,7 @@ import type { RecordReader } from '../../protocol/record';
 import type { RecordSource } from '../../protocol/record-set';
 import { now } from '../../support/time';
 import type { HeldQueue } from '../held-queue';
+import { type FinishedList, isListed, joinRanges } from '../offsets/finished-list';
 import { type Landmark, landmarkOf } from '../offsets/landmark';
 import { OffsetTracker } from '../offsets/offset-tracker';
 import { Tally } from '../topic-stats';
@@ -46,6 +47,7 @@ export class ProcessQueue implements HeldQueue {
   readonly queue: MessageQueue;
   readonly key: string;
   readonly orderly: boolean;
+  readonly byKey?: KeyedCalls<MessageExt>;
   readonly isRetry: boolean;
   readonly gate: Gate;
   /** Shared with the pull loop, which sets `onTurn`. It is also called when this queue frees bytes or runs empty. */
@@ -57,6 +59,8 @@ export class ProcessQueue implements HeldQueue {
   stopped = false;
   /** True from `abort` on. */
   aborted = false;
+  /** What the queue's last owner has finished. `take` passes over these messages. */
+  inherited: FinishedList | undefined;
   readonly #host: ProcessQueueHost;
   readonly #source: RecordSource;
   readonly #tracker: OffsetTracker;
@@ -128,6 +132,11 @@ export class ProcessQueue implements HeldQueue {
     return this.#spanFull;
   }
 
+  /** How many taken messages wait for their key. They count towards the span. */
+  protected get heldBack(): number {
+    return 0;
+  }
+
   readonly wake = (): void => {
     if (!this.stopped) this.#host.onReady(this);
   };
@@ -165,6 +174,7 @@ export class ProcessQueue implements HeldQueue {
       if (++batch.next === batch.positions.length) this.#batches.shift();
       if (--this.waiting === 0) this.account.onTurn();
       this.#takenEnd = batch.endOf(index);
+      if (this.inherited && this.#passOver(this.inherited, new MessageExt(batch, index))) continue;
       const message = compressed ? this.#inflate(batch, index) : new MessageExt(batch, index);
       if (!message) continue;
       if (this.#host.wants(message)) return message;
@@ -198,6 +208,22 @@ export class ProcessQueue implements HeldQueue {
       end = batch.startOf(index);
     }
     return blockers;
+  }
+
+  /** What has finished beyond `committable`, here or under an earlier owner. Undefined if nothing has. */
+  finishedList(): FinishedList | undefined {
+    const { committable: offset, inherited, lastPulled } = this;
+    const notReached = joinRanges(inherited?.ranges ?? [], this.#takenEnd);
+    let ranges = [...this.#tracker.finished, ...notReached];
+    for (const unsafe of this.#unsafeOffsets) {
+      ranges = joinRanges(ranges, offset).flatMap(({ from, to }) => [
+        { from, to: Math.min(to, unsafe) },
+        { from: Math.max(from, unsafe + 1), to },
+      ]);
+    }
+    ranges = joinRanges(ranges, offset);
+    const newest = notReached.length > 0 ? inherited?.newest : lastPulled;
+    return newest && ranges.length > 0 ? { offset, newest, ranges } : undefined;
   }
 
   /** Counts a failed message towards the span until `work` has dealt with it, so that failures cannot pile up. */
@@ -284,7 +310,13 @@ export class ProcessQueue implements HeldQueue {
   #isSpanFull(): boolean {
     const behindUnsafe = this.#unsafeOffsets.length > 0 ? this.#takenEnd - (this.#unsafeOffsets[0] ?? 0) : 0;
     return (this.#spanFull =
-      Math.max(this.#tracker.finishedAhead + this.#failedWaiting, behindUnsafe) >= this.#host.maxSpan);
+      Math.max(this.#tracker.finishedAhead + this.#failedWaiting + this.heldBack, behindUnsafe) >= this.#host.maxSpan);
+  }
+
+  #passOver(inherited: FinishedList, message: MessageExt): boolean {
+    const isFinished = isListed(inherited, message.queueOffset, message.storeTimestamp);
+    if (isFinished) this.complete(message);
+    return isFinished;
   }
 
   #canInflate(sysFlag: number): boolean {

@@ -95,6 +95,7 @@ export class DefaultMQPushConsumerImpl extends ConsumerImpl<PushConfig> {
     return {
       consumeType: config.consumeMode === 'POP' ? 'CONSUME_POP' : 'CONSUME_PASSIVELY',
       orderly: config.consumeOrderly,
+      orderingKey: config.orderingKey,
       orderlyLeaseMs: config.orderlyLeaseMs,
       autoCommit: true,
       pullSize: config.pullBatchSize,

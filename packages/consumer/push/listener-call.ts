@@ -45,6 +45,11 @@ export class ListenerCall implements ConsumeContext {
     call.#settle(message, outcome);
   }
 
+  /** The listener has returned or thrown. */
+  static end(call: ListenerCall): void {
+    call.#feed.byKey?.endCall(call.#messages[0]);
+  }
+
   static abort(call: ListenerCall, reason: Error): void {
     (call.#controller ??= new AbortController()).abort(reason);
   }

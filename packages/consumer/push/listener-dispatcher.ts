@@ -111,13 +111,18 @@ export class ListenerDispatcher implements WorkerDispatcher<MessageExt>, Caller<
     if (!first) return undefined;
     if (feed.isRetry && pauses.coversTopic(first.topic)) {
       feed.putBack(first);
+      feed.byKey?.endCall(first);
       return undefined;
     }
     const messages: MessageBatch = [first];
-    for (let next; messages.length < config.consumeMessageBatchMaxSize && (next = feed.take(at)); messages.push(next)) {
-      if (belongTogether(first, next)) continue;
-      feed.putBack(next);
-      break;
+    while (messages.length < config.consumeMessageBatchMaxSize) {
+      const next = feed.byKey ? feed.byKey.takeMore(first, at) : feed.take(at);
+      if (!next) break;
+      if (!belongTogether(first, next)) {
+        feed.putBack(next);
+        break;
+      }
+      messages.push(next);
     }
     return new ListenerCall(feed, messages);
   }
@@ -130,10 +135,12 @@ export class ListenerDispatcher implements WorkerDispatcher<MessageExt>, Caller<
     // A listener that returns because its signal fired has not done the work.
     if (asksForRetry(result) || ListenerCall.abortReason(call)) this.#failed(call, undefined);
     else ListenerCall.close(call, ACK);
+    ListenerCall.end(call);
   }
 
   threw(call: ListenerCall, error: unknown): undefined {
     this.#failed(call, error ?? new RocketMQError('LISTENER_FAILED', 'The listener threw nothing.'));
+    ListenerCall.end(call);
   }
 
   #failed(call: ListenerCall, error: unknown): void {
@@ -166,6 +173,7 @@ export class ListenerDispatcher implements WorkerDispatcher<MessageExt>, Caller<
       this.#retry(call, reason);
       this.#abandoned.set(call, Math.min(startedAt + consumeTimeoutMs, now() + stalledAfterMs));
       this.pool.abandon(worker);
+      ListenerCall.end(call);
     }
     ListenerCall.abort(call, reason);
   }

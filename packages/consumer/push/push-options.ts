@@ -11,13 +11,16 @@ import {
   withDefault,
 } from '../../support/options';
 import { checkStartPoint, consumerAdvice, type ConsumerOptions, consumerRules } from '../consumer-options';
-import { checkPopOptions, type PopOptions, popRules } from '../pop/pop-options';
+import { checkPopOptions, mayPop, type PopOptions, popRules } from '../pop/pop-options';
+import type { OrderingKey } from '../pull/keyed-queue';
 import type { AroundConsume } from './listener';
 
 /** The options of `DefaultMQPushConsumer`. */
 export interface PushConsumerOptions extends ConsumerOptions, PopOptions, TraceOptions {
   /** One listener call at a time per queue, in order, under the broker's lock. A failure is retried in place. */
   readonly consumeOrderly?: boolean | undefined;
+  /** In orderly mode, gives each message's key. Messages of one key run in order, and different keys side by side. */
+  readonly orderingKey?: OrderingKey | undefined;
   /**
    * In orderly mode, how long after a crash a peer may take the queue. Every member must set the same. A member that
    * is cut off has a quarter of this time to end its running call. Default: the broker's lock expiry, 60 s.
@@ -48,6 +51,7 @@ export const pushRules = {
   ...popRules,
   ...traceRules,
   consumeOrderly: withDefault(boolean, false),
+  orderingKey: optional(callback<OrderingKey>()),
   orderlyLeaseMs: optional(integer(2000, 60_000)),
   consumeConcurrency: withDefault(integer(1, 1_000_000), 20),
   consumeMessageBatchMaxSize: withDefault(integer(1, 65_535), 1),
@@ -65,9 +69,24 @@ export type PushConfig = Resolved<typeof pushRules>;
 /** Refuses options that are valid alone but would be silently ignored together. */
 export function checkPushOptions(options: Omit<PushConsumerOptions, 'logger'>, config: PushConfig): void {
   checkStartPoint(options, config);
+  if (config.orderingKey) checkOrderByKey(config);
   checkPopOptions(options, config);
   if (config.orderlyLeaseMs === undefined || (config.consumeOrderly && config.messageModel === 'CLUSTERING')) return;
   throw new InvalidArgumentError('orderlyLeaseMs has no effect without consumeOrderly: true, or in broadcast mode.');
+}
+
+function checkOrderByKey(config: PushConfig): void {
+  if (!config.consumeOrderly) throw new InvalidArgumentError('orderingKey needs consumeOrderly: true.');
+  if (mayPop(config)) {
+    throw new InvalidArgumentError(
+      `orderingKey needs pull mode, where one member holds each queue. Leave out consumeMode: 'POP' and clientRebalance: false.`,
+    );
+  }
+  if (config.messageModel === 'BROADCASTING') {
+    throw new InvalidArgumentError(
+      'orderingKey does not work in broadcast mode, where a restart would repeat finished messages. Leave it out, or give each process a group of its own.',
+    );
+  }
 }
 
 export const pushAdvice = {

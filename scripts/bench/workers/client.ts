@@ -12,6 +12,7 @@ import { rocketMQSource, SimpleMessageListenerContainer, textConverter } from 'r
 import type { Job, Measurement } from '../job';
 import { connection } from './connection';
 import { checksum, cpuMicros, Meter, serve } from './meter';
+import { orderingKeyFor } from './ordering-key';
 
 // This client's side of the benchmark. Each function has a twin in BenchWorker.java.
 
@@ -28,6 +29,7 @@ async function startPush(job: Job, listener: Listener): Promise<DefaultMQPushCon
     messageModel: job.mode === 'broadcast' ? 'BROADCASTING' : 'CLUSTERING',
     consumeMode: job.pop ? 'POP' : 'PULL',
     consumeOrderly: job.mode === 'orderly',
+    orderingKey: job.orderingKeys && orderingKeyFor(job.orderingKeys),
     consumeConcurrency: job.concurrency,
     consumeMessageBatchMaxSize: job.batchSize,
     ...(job.tuned && { pullBatchSize: 1024, consumeMessageBatchMaxSize: 32, consumeConcurrentlyMaxSpan: 65_535 }),

@@ -1,19 +1,23 @@
 import { type Copy, type Delivery, nameOf, type Violation } from '../history';
 import { seconds } from '../trace';
-import { isLitePull } from '../world';
+import { type Group, isLitePull, orderingKeyOf } from '../world';
 import { endOf, groupBy, type Reading, touches, troublesOf } from './facts';
 import { Limit } from './limits';
 
 const isSameCall = (a: Delivery, b: Delivery): boolean => a.call === b.call;
 
-/** An orderly queue never gets ahead of a message that is unfinished, nor a lite pull one of a message not yet polled. */
+/** Names the records that must keep their order with this one: those of its queue, or of its key in that queue. */
+const laneOf = ({ byKey }: Group, { queue, key }: Copy): string =>
+  byKey ? `${queue} ${orderingKeyOf(key) ?? ''}` : queue;
+
+/** An orderly queue or key never gets ahead of a message that is unfinished, nor a lite pull one of a message not yet polled. */
 export function* checkOrder(reading: Reading): Generator<Violation> {
   const { group, history, reader } = reading;
   if (!group.orderly && !isLitePull(group)) return;
   const passedAt = (id: string, key: string): number =>
     group.orderly ? reading.finishedAt(key) : (reading.byCopy.get(id)?.[0]?.startedAt ?? Infinity);
-  const life = ({ topic, queue, storedAt }: Copy): string =>
-    `${queue} ${history.deletions.filter((it) => it.topic === topic && it.at < storedAt).length}`;
+  const life = (copy: Copy): string =>
+    `${laneOf(group, copy)} ${history.deletions.filter((it) => it.topic === copy.topic && it.at < copy.storedAt).length}`;
   for (const copies of groupBy(reading.owed, life).values()) {
     let last = { copy: copies[0] as Copy, at: -Infinity };
     for (const copy of copies) {
@@ -31,11 +35,11 @@ export function* checkOrder(reading: Reading): Generator<Violation> {
   }
 }
 
-/** Two calls of an orderly queue never overlap, but for the cases under "Order" in docs/guarantees.md. */
+/** Two calls of an orderly queue or key never overlap, but for the cases under "Order" in docs/guarantees.md. */
 export function* checkOverlaps(reading: Reading): Generator<Violation> {
   const { group, reader } = reading;
   if (!group.orderly) return;
-  for (const deliveries of reading.byQueue.values()) {
+  for (const deliveries of groupBy(reading.deliveries, ({ copy }) => laneOf(group, copy)).values()) {
     let running: Delivery[] = [];
     for (const next of deliveries) {
       const { startedAt, member } = next;

@@ -1,5 +1,5 @@
 import { retryTopicOf } from '../../../packages/protocol/names';
-import { type Delivery, type Member, nameOf, type Trouble, type Violation } from '../history';
+import { type Commit, type Delivery, type Member, nameOf, type Trouble, type Violation } from '../history';
 import { seconds } from '../trace';
 import { sendsBack } from '../world';
 import { endOf, groupBy, type Reading, timedOut, touches, troublesOf } from './facts';
@@ -42,6 +42,20 @@ const CAUSES: Readonly<Record<string, (repeat: Repeat) => boolean>> = {
 
   'a crash': ({ first: { member }, again, safeAt }) =>
     member.killed && member.endedAt <= Math.min(safeAt, again.startedAt),
+
+  'a list of finished messages that was lost before the offset had passed them': (repeat) => {
+    const { reading, first, again, safeAt, troubles } = repeat;
+    const [from, to] = [first.startedAt, Math.min(safeAt, again.startedAt)];
+    const hasLostIt = (member: Member): boolean =>
+      (member.killed && member.endedAt >= from && member.endedAt <= to) ||
+      wasCutOff(reading, member, from, to) ||
+      departures(member, first.copy.queue).some((at) => {
+        const handedOnAt = Math.min(at + reading.group.drainTimeoutMs, drainedAt(reading, member, at)) + Limit.deployMs;
+        const own = troublesOf(reading.history, member, first.copy.brokerName);
+        return at <= to && handedOnAt >= from && own.some((trouble) => touches(trouble, at, handedOnAt));
+      });
+    return reading.group.byKey && (reading.members.some(hasLostIt) || troubles.some((it) => it.forgetsMs));
+  },
 
   'a call that outlasted the drain': ({ reading, first, again, blockers }) =>
     blockers.some(({ delivery }) => {
@@ -159,10 +173,18 @@ function settledAt(reading: Reading, delivery: Delivery): number {
   );
 }
 
+/** When a commit first passed a delivery. With order by key it may wait for messages that no call has had yet. */
+function passedAt({ history, reader }: Reading, { copy, startedAt }: Delivery): number {
+  const passes = (it: Commit): boolean => it.reader === reader && it.queue === copy.queue && it.offset > copy.offset;
+  return history.commits.find((it) => it.at >= startedAt && passes(it))?.at ?? Infinity;
+}
+
 function examine(reading: Reading, first: Delivery, again: Delivery): Repeat {
   const { member, copy, startedAt } = first;
   const latest = new Map<string, Delivery>();
   for (const delivery of reading.byQueue.get(copy.queue) ?? []) {
+    // With order by key, an unfinished message is no cause for repeating others at a handover.
+    if (reading.group.byKey) break;
     if (delivery.startedAt <= startedAt && delivery.copy.offset < copy.offset) latest.set(delivery.copy.id, delivery);
   }
   const blockers = [...latest.values(), first]
@@ -170,6 +192,7 @@ function examine(reading: Reading, first: Delivery, again: Delivery): Repeat {
     .map((delivery) => ({ delivery, settledAt: settledAt(reading, delivery) }))
     .filter((blocker) => blocker.settledAt >= startedAt);
   let safeAt = Math.max(startedAt, ...blockers.map((it) => it.settledAt)) + Limit.commitMs + Limit.roundTripsMs;
+  if (reading.group.byKey) safeAt = Math.max(safeAt, passedAt(reading, first) + Limit.roundTripsMs);
   const troubles: Trouble[] = [];
   for (const trouble of troublesOf(reading.history, member, copy.brokerName)) {
     if (trouble.from > again.startedAt || !touches(trouble, startedAt, safeAt + (trouble.forgetsMs ?? 0))) continue;
