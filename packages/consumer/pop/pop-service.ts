@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import { PopApi } from '../../client/pop-api';
 import type { TopicRoute } from '../../client/routes';
 import type { RetryLimit } from '../../dispatch/retry-decision';
@@ -52,6 +53,7 @@ export class PopService {
     const acksOf = (brokerName: string): Acks => this.#acksOf(brokerName);
     this.#context = { ...member, pauses, reader, host, api, demand, limit, window, suspects: new Suspects(), acksOf };
     this.#followsBrokers = followsBrokers;
+    setMaxListeners(0, this.#ended.signal);
   }
 
   get held(): PopQueue[] {

@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import type { PopResult } from '../../client/pop-api';
 import type { TopicRoute } from '../../client/routes';
 import type { Checkpoint } from '../../protocol/checkpoint';
@@ -49,6 +50,7 @@ export class PoppedTopic {
     this.selector = selector;
     this.#context = context;
     this.#notPulled = notPulled;
+    setMaxListeners(0, this.#closing.signal);
   }
 
   get held(): PopQueue[] {
