@@ -1,5 +1,6 @@
 import { AccessDeniedError } from '../client/errors';
 import { fanOut } from '../support/fan-out';
+import { topicOfPopRetries } from '../protocol/checkpoint';
 import type { ConnectionsBody, QueueActivity, SubscriptionData } from '../protocol/bodies';
 import { readRunningInfo } from '../protocol/bodies-checked';
 import { entriesOf } from '../protocol/json';
@@ -49,8 +50,18 @@ export interface QueueClaim {
   readonly activity: QueueActivity | undefined;
 }
 
+/** What a member reports about a queue that it pops. Java gives the id -1 for all the queues of a broker. */
+export interface PopClaim {
+  readonly clientId: string;
+  readonly queue: MessageQueue;
+  /** How many messages it has popped and not settled. */
+  readonly held: number;
+  readonly paused: boolean;
+}
+
 interface MemberReport extends Pick<GroupMemberInfo, 'subscriptions' | 'queues' | 'orderly'> {
   readonly postsSubscription: boolean;
+  readonly pops: readonly PopClaim[];
   readonly claims: readonly (readonly [key: string, claim: QueueClaim])[];
 }
 
@@ -62,6 +73,7 @@ export interface GroupView {
   readonly members: readonly GroupMemberInfo[];
   /** By queue key. The member that is furthest behind is first. */
   readonly claims: ReadonlyMap<string, readonly QueueClaim[]>;
+  readonly pops: readonly PopClaim[];
   /** The brokers' one table for the whole group. */
   readonly subscriptions: readonly GroupSubscription[];
   readonly broadcasts: boolean;
@@ -95,9 +107,12 @@ export async function viewGroup(
     }
   }
   const claims = new Map<string, QueueClaim[]>();
+  const pops: PopClaim[] = [];
   let postsSubscriptions = byId.size > 0;
   const members = await fanOut(byId, async ([clientId, { brokerName, connections }]) => {
-    const { claims: own, postsSubscription, ...report } = await askMember(context, brokerName, group, clientId);
+    const answer = await askMember(context, brokerName, group, clientId);
+    const { claims: own, pops: popped, postsSubscription, ...report } = answer;
+    pops.push(...popped);
     postsSubscriptions &&= postsSubscription;
     for (const [key, claim] of own) addTo(claims, key, claim);
     return connections.map(({ clientAddr, language }) => ({ clientId, address: clientAddr, language, ...report }));
@@ -108,6 +123,7 @@ export async function viewGroup(
     group,
     brokerNames,
     claims,
+    pops,
     postsSubscriptions,
     members: members.flat().sort((a, b) => compareText(a.clientId, b.clientId)),
     subscriptions: toSubscriptions(context, [...table.values()]),
@@ -130,6 +146,21 @@ export function ownersOf({ claims }: GroupView, queue: MessageQueue): QueueClaim
 /** The member that is finishing its work on a queue before it hands the queue over. */
 export function releaserOf({ claims }: GroupView, queue: MessageQueue): QueueClaim | undefined {
   return claims.get(queueKey(queue))?.find((claim) => claim.releasing);
+}
+
+/** Whether a topic holds the group's messages that were popped and have come back. */
+export function isPopRetries({ group }: GroupView, topic: string): boolean {
+  return topicOfPopRetries(group, topic) !== undefined;
+}
+
+/** How many messages of a queue the members hold. Undefined unless a running member pops it. */
+export function heldOf(view: GroupView, queue: MessageQueue): number | undefined {
+  const isPopped = view.pops.some((it) => it.queue.topic === queue.topic || isPopRetries(view, queue.topic));
+  if (!isPopped) return undefined;
+  // What Java holds of a whole broker is shown on its first queue.
+  const isHere = (it: MessageQueue): boolean =>
+    queueKey({ ...it, queueId: Math.max(0, it.queueId) }) === queueKey(queue);
+  return view.pops.reduce((sum, it) => sum + (isHere(it.queue) ? it.held : 0), 0);
 }
 
 /** The offset that the group has reached. A member that keeps its own offsets knows it, and the broker does not. */
@@ -164,7 +195,7 @@ async function askMember(
   try {
     const fields = { consumerGroup, clientId, jstackEnable: false };
     const reply = await caller.call(brokerName, Requests.runningInfo, fields, { timeoutMs: MEMBER_TIMEOUT_MS });
-    const { subscriptionSet, mqTable, properties } = readRunningInfo(reply.body);
+    const { subscriptionSet, mqTable, mqPopTable, properties } = readRunningInfo(reply.body);
     const queues = entriesOf(mqTable)
       .filter(([, info]) => !info.droped)
       .map(([queue, info]) => ({ ...namespace.unwrapQueue(queue), offset: info.commitOffset }));
@@ -187,13 +218,23 @@ async function askMember(
       queues: queues.sort(compareQueues),
       orderly,
       claims,
+      pops: (mqPopTable ? entriesOf(mqPopTable) : []).map(([queue, { waitAckCount, paused }]) => {
+        return { clientId, queue: namespace.unwrapQueue(queue), held: waitAckCount, paused: paused === true };
+      }),
       postsSubscription: properties.postSubscriptionWhenPull === 'true',
     };
   } catch (err) {
     // Many clients do not serve this request, and a member may have left since it was listed.
     const level = err instanceof AccessDeniedError ? 'warn' : 'debug';
     context.logger[level]({ err, clientId }, 'A member could not be asked about itself.');
-    return { subscriptions: undefined, queues: undefined, orderly: undefined, claims: [], postsSubscription: false };
+    return {
+      subscriptions: undefined,
+      queues: undefined,
+      orderly: undefined,
+      claims: [],
+      pops: [],
+      postsSubscription: false,
+    };
   }
 }
 

@@ -5,7 +5,7 @@ import { isRetryTopic } from '../protocol/names';
 import { quote, RocketMQError } from '../support/errors';
 import { wallClock } from '../support/time';
 import { type AdminContext, readQueuesOf } from './admin-context';
-import { type GroupView, offsetReached, ownersOf } from './group-view';
+import { type GroupView, heldOf, isPopRetries, offsetReached, ownersOf } from './group-view';
 import { firstStored } from './queue-scan';
 
 /** How far a group is behind on one queue. */
@@ -16,10 +16,12 @@ export interface QueueLag extends MessageQueue {
   readonly consumerOffset: number;
   /** How many stored messages lie between the two, whether or not the group's filter matches them. */
   readonly lag: number;
-  /** How long ago the oldest of those was stored. Undefined when there is none. */
+  /** How long ago the oldest of those was stored. Undefined when there is none, and for POP retries. */
   readonly ageMs: number | undefined;
   /** The client id of the member that owns the queue. In broadcast, of the one that is furthest behind. */
   readonly owner: string | undefined;
+  /** Only for a queue that running members pop: how many messages they hold. `lag` does not count those. */
+  readonly held?: number;
 }
 
 /** As `measureLag`, but it warns or rejects when a topic cannot be measured. */
@@ -44,7 +46,11 @@ export async function measureLag(context: AdminContext, view: GroupView, topic?:
   const stored = (await fanOut(asked, (name) => groups.progress(name, view.group))).flat();
   const topics =
     topic === undefined ? [...stored.map((it) => it.queue), ...view.subscriptions].map((it) => it.topic) : [topic];
-  const queues = await fanOut(new Set(topics), async (name) => (await routes.refresh(name))?.readQueues ?? []);
+  const queues = await fanOut(new Set(topics), async (name) => {
+    // The name servers hear of a POP retry topic up to 30 s after its broker has made it.
+    const listed = isPopRetries(view, name) ? stored.map((it) => it.queue).filter((it) => it.topic === name) : [];
+    return listed.length > 0 ? listed : ((await routes.refresh(name))?.readQueues ?? []);
+  });
   const known = new Map(stored.map((progress) => [queueKey(progress.queue), progress]));
 
   const reachable = queues.flat().filter(({ brokerName }) => view.brokerNames.includes(brokerName));
@@ -53,6 +59,13 @@ export async function measureLag(context: AdminContext, view: GroupView, topic?:
     const { brokerOffset, consumerOffset: committed } =
       known.get(queueKey(queue)) ?? (await progressOn(context, view, queue));
     const consumerOffset = offsetReached(view, queue, committed);
+    const held = heldOf(view, queue);
+    const row = { ...queue, brokerOffset, consumerOffset, owner: owner?.clientId, ...(held !== undefined && { held }) };
+    if (isPopRetries(view, queue.topic)) {
+      // ACL 2.0 lets it be read only under a group name of its own, and reading would create that group.
+      const from = Math.max(consumerOffset, await context.instance.queues.minOffset(queue));
+      return { ...row, lag: Math.max(0, brokerOffset - from), ageMs: undefined };
+    }
     // What has expired is no longer waiting.
     const oldest = await firstStored(context, queue, { from: consumerOffset, to: brokerOffset }).catch(
       (error: unknown) => {
@@ -63,7 +76,7 @@ export async function measureLag(context: AdminContext, view: GroupView, topic?:
     );
     const lag = oldest ? brokerOffset - oldest.queueOffset : 0;
     const ageMs = oldest?.storeTimestamp === undefined ? undefined : Math.max(0, wallClock() - oldest.storeTimestamp);
-    return { ...queue, brokerOffset, consumerOffset, lag, ageMs, owner: owner?.clientId };
+    return { ...row, lag, ageMs };
   });
   return rows.filter((row) => row.topic === topic || !isUnusedRetryQueue(row)).sort(compareQueues);
 }

@@ -6,7 +6,7 @@ import { retryTopicOf } from '../protocol/names';
 import { deadLetterCopyOf } from '../protocol/retry-copy';
 import { quote, RocketMQError, TimeoutError } from '../support/errors';
 import { type AdminContext, selectQueues } from './admin-context';
-import { type GroupView, ownersOf, type QueueClaim, selectorOf } from './group-view';
+import { type GroupView, heldOf, ownersOf, type QueueClaim, selectorOf } from './group-view';
 import { firstStored, inflated } from './queue-scan';
 import { applyReset } from './reset-offset';
 
@@ -46,6 +46,8 @@ function findOwner(view: GroupView, queue: MessageQueue): QueueClaim {
   const group = quote(view.group);
   if (view.broadcasts)
     throw refusal(`${group} broadcasts, so each member has its own offsets. Settle the message in the listener.`);
+  if (heldOf(view, queue) !== undefined)
+    throw refusal(`${group} uses POP, so no member owns the queue. Settle the message in the listener.`);
   const [owner, other] = ownersOf(view, queue);
   const advice = 'Stop the group, skip the message, and start it again.';
   if (!owner || other) {

@@ -64,7 +64,10 @@ export const batchAck: RequestHandler = (broker, { body }) => {
     const retryKind = readRetryKind(r, r);
     const place = { group, topic: storedTopicOf(group, t, retryKind), queueId };
     const checkpoint = { retryKind, queueId, startOffset: so, popTime: pt, invisibleTime: it, reviveQid: rq };
-    for (const offset of decodeOffsetBits(so, b)) acknowledge(broker, place, checkpoint, brokerName, offset);
+    const { minOffset, maxOffset } = broker.store.queue(place.topic, queueId);
+    for (const offset of decodeOffsetBits(so, b)) {
+      if (offset >= minOffset && offset <= maxOffset) acknowledge(broker, place, checkpoint, brokerName, offset);
+    }
   }
   return success();
 };

@@ -100,7 +100,7 @@ export class PopTable {
 
   /** Copies a message whose time is over to the group's POP retry topic. */
   #revive({ group, topic, queueId, offset, popTime, countsAsAttempt }: Invisible): void {
-    const { store } = this.#broker;
+    const { store, offsets } = this.#broker;
     const position = store.queue(topic, queueId).positionAt(offset);
     if (position < 0) return;
     const stored = store.log.read(position, (reader, at) => reader.record(at));
@@ -108,6 +108,7 @@ export class PopTable {
     const retryTopic = topic.startsWith(RETRY_PREFIX) ? topic : storedTopicOf(group, topic, 1);
     const properties = { '1ST_POP_TIME': String(popTime), ...decodeProperties(record.properties), ORIGIN_GROUP: group };
     this.#broker.ensureTopic(retryTopic, 1);
+    if (offsets.get(group, retryTopic, 0) === undefined) offsets.commit(group, retryTopic, 0, 0);
     store.append({
       ...record,
       topic: retryTopic,

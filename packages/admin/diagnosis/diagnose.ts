@@ -7,6 +7,7 @@ import { type GroupView, viewGroup } from '../group-view';
 import { measureLag, type QueueLag } from '../lag';
 import { count, type Finding, note, problem, listNames } from './finding';
 import { checkMembers, checkOwners } from './member-checks';
+import { checkPoppers, checkPops } from './pop-checks';
 import { checkOffsets, checkProgress } from './progress-checks';
 import { checkAccess, checkDeadLetters, checkFilter } from './queue-checks';
 import { checkSettings } from './setting-checks';
@@ -59,8 +60,13 @@ export async function diagnose(
       await check(checkAccess(context, group, name, reachable, known));
       await check(checkFilter(context, view, name));
     }
-    findings.push(...checkOwners(view, lags), ...checkOffsets(lags));
-    if (!isBlockedBySetting) await check(checkProgress(context, view, lags, observeMs));
+    const popped = lags.filter((row) => row.held !== undefined);
+    const pulled = lags.filter((row) => row.held === undefined);
+    findings.push(...checkOwners(view, pulled), ...checkPoppers(view, popped), ...checkOffsets(lags));
+    if (!isBlockedBySetting) {
+      await check(checkProgress(context, view, pulled, observeMs));
+      await check(checkPops(context, view, popped, observeMs));
+    }
     await check(checkDeadLetters(context, view));
     return summarise(view, lags);
   };

@@ -129,7 +129,7 @@ async function showQueues(
     row.lag,
     row.ageMs === undefined ? '-' : formatSpan(row.ageMs),
     ...trendCells(trend([row]), watching),
-    row.owner ?? '-',
+    row.owner ?? (row.held === undefined ? '-' : `POP, ${row.held} held`),
   ]);
   const heading = ['TOPIC', 'QUEUE', 'OFFSET', 'END', 'LAG', 'AGE', ...(watching ? ['RATE', 'DRAIN'] : []), 'OWNER'];
   return out.table(heading, [...cells, ['total', '', '', '', total, '', ...trendCells(trend(rows), watching)]]);

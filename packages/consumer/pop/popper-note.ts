@@ -35,11 +35,6 @@ export class PopperNote {
     return members.some((id) => id !== clientId && numberOf(id) === value) ? 'popping' : 'popped';
   }
 
-  /** Whether the last member of this library to read the topic has popped it. It works for a group that is offline. */
-  async wasPoppedLast(topic: string, brokerName: string): Promise<boolean> {
-    return (await this.#notes.read(keyOf(topic, brokerName))) > PULLED_SINCE;
-  }
-
   writePopping(topic: string, brokerName: string): Promise<void> {
     return this.#notes.write(keyOf(topic, brokerName), numberOf(this.#instance.clientId));
   }
