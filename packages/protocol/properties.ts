@@ -29,6 +29,8 @@ export const Property = {
   CLUSTER: 'CLUSTER',
   /** On a POP retry: the group that did not acknowledge it. */
   ORIGIN_GROUP: 'ORIGIN_GROUP',
+  /** On a POP retry: the `popTime` of the first checkpoint that ran out. */
+  FIRST_POP_TIME: '1ST_POP_TIME',
   REGION: 'MSG_REGION',
   TRACE_ON: 'TRACE_ON',
 } as const;

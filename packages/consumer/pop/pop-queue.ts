@@ -10,7 +10,8 @@ import { type MessageQueue, queueKey } from '../../protocol/message-queue';
 import type { PoppedRecords } from '../../protocol/pop-reply';
 import type { RecordSource } from '../../protocol/record-set';
 import { Roster } from '../../support/roster';
-import { nextTurn, now } from '../../support/time';
+import { nextTurn, now, within } from '../../support/time';
+import { ABORT_GRACE_MS } from '../group/timings';
 import { type HeldQueue, undecodable } from '../held-queue';
 import { usualDelayLevel } from '../send-back';
 import { Tally } from '../topic-stats';
@@ -233,7 +234,7 @@ export class PopQueue implements HeldQueue {
     await this.brokerTold();
   }
 
-  /** Resolves when the requests about its messages have ended. An orderly call that was aborted is not waited for. */
+  /** Resolves when the requests about its messages have ended. An orderly call that was aborted gets only a moment. */
   async brokerTold(): Promise<void> {
     await Promise.all(this.#requests);
     await this.acks.idle();
@@ -271,6 +272,7 @@ export class PopQueue implements HeldQueue {
   /** As `stop`, and ends the calls that still run. */
   abort(): void {
     this.stop();
+    if (this.orderly && this.#taken > 0) void this.#track(this.#giveBackAfterCall());
     this.#context.reader.dispatcher.abort(this);
     this.aborted = true;
     for (const receipt of this.receipts) this.#giveBack(receipt);
@@ -348,6 +350,17 @@ export class PopQueue implements HeldQueue {
   #giveBack(receipt: Receipt): void {
     void this.#track(receipt.change(GIVE_BACK));
     this.close(receipt);
+  }
+
+  /**
+   * Giving back an orderly message opens its queue to other members, whose calls would overlap with the one that runs.
+   * If that call goes on, the queue stays closed until the invisible time is over.
+   */
+  async #giveBackAfterCall(): Promise<void> {
+    const { receipts } = this;
+    for (const receipt of receipts) this.close(receipt);
+    if (await within(ABORT_GRACE_MS, this.gate.idle()))
+      await Promise.allSettled(receipts.map((receipt) => receipt.change(GIVE_BACK)));
   }
 
   /** Has leaving the queue wait for a request. Resolves to its error, if it has one. */

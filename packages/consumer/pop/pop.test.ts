@@ -1,8 +1,14 @@
-import { AllocateMessageQueueConsistentHash, MemoryOffsetStore, SimpleConsumer } from 'rocketmq-remoting';
+import { once } from 'node:events';
+import {
+  AllocateMessageQueueConsistentHash,
+  DefaultMQProducer,
+  MemoryOffsetStore,
+  SimpleConsumer,
+} from 'rocketmq-remoting';
 import { rocketMQSource } from 'rocketmq-remoting/container';
 import { MockCluster, RequestCode } from 'rocketmq-remoting/testing';
 import { until } from '../../../scripts/scenario';
-import { latch, numbered, recordingConsumer } from '../push/push.fixture';
+import { latch, never, numbered, recordingConsumer } from '../push/push.fixture';
 import { bodyOf } from './pop.fixture';
 
 async function startOn({ namesrvAddr }, listener, options = {}) {
@@ -97,6 +103,41 @@ test('advanceTime ends the invisible time of a received message, whose old deliv
   await consumer.ack((await consumer.receive())[0]);
   await expect(consumer.changeInvisibleDuration(old, 0)).rejects.toMatchObject({ code: 'INVISIBLE_TIME_OVER' });
   await cluster.waitForIdle('g');
+});
+
+test('a message that a repeated send stored twice does not expire when its twin comes back', async () => {
+  await using cluster = await MockCluster.start({ topics: { t: 1 } });
+  const { namesrvAddr } = cluster;
+  await using consumer = new SimpleConsumer({ consumerGroup: 'g', namesrvAddr });
+  await using producer = new DefaultMQProducer({ producerGroup: 'p', namesrvAddr });
+  consumer.subscribe('t');
+  await Promise.all([consumer.start(), producer.start()]);
+  cluster.interceptOnce(
+    [RequestCode.SEND_MESSAGE, RequestCode.SEND_MESSAGE_V2],
+    async ({ forward, socket }) => (await forward(), socket.destroy()),
+  );
+  await producer.send({ topic: 't', body: 'a' });
+  const [held] = await consumer.receive();
+  const [twin] = await consumer.receive();
+  expect(twin.msgId).toBe(held.msgId);
+  cluster.advanceTime(1000);
+  await consumer.changeInvisibleDuration(twin, 0);
+  await consumer.ack((await consumer.receive())[0]);
+  await expect(consumer.ack(held)).resolves.toBeUndefined();
+});
+
+test.each([
+  ['ends at its signal is given back', (signal) => once(signal, 'abort'), 1],
+  ['ignores its signal keeps its queue closed', never, 0],
+])('at drainTimeoutMs, an orderly call that %s', async (_, work, givenBack) => {
+  await using cluster = await MockCluster.start({ topics: { t: 1 } });
+  const changes = cluster.intercept(RequestCode.CHANGE_MESSAGE_INVISIBLETIME);
+  cluster.publish({ topic: 't', body: 'a' });
+  const options = { consumeOrderly: true, drainTimeoutMs: 0 };
+  const consumer = await startOn(cluster, (_, { signal }) => work(signal), options);
+  await until(() => consumer.seen.length === 1);
+  await consumer.shutdown();
+  expect(changes.requests.filter(({ ext }) => ext.invisibleTime === '0')).toHaveLength(givenBack);
 });
 
 test('a broker that restarts, or does not answer, stops neither the other broker nor its own messages for good', async () => {

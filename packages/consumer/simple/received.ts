@@ -17,14 +17,12 @@ const RETRY_NOW: Outcome = { kind: 'retry', delayMs: 0 };
  */
 export abstract class Received {
   readonly message: MessageExt;
-  readonly receivedAt: number;
   protected readonly queue: HeldQueue;
   #settled: Promise<void> | undefined;
 
-  constructor(message: MessageExt, queue: HeldQueue, at: number) {
+  constructor(message: MessageExt, queue: HeldQueue) {
     this.message = message;
     this.queue = queue;
-    this.receivedAt = at;
   }
 
   /** By `now()`. */
@@ -82,8 +80,8 @@ export abstract class Received {
 export class PoppedMessage extends Received {
   readonly #receipt: Receipt;
 
-  constructor(message: MessageExt, receipt: Receipt, at: number) {
-    super(message, receipt.batch.owner, at);
+  constructor(message: MessageExt, receipt: Receipt) {
+    super(message, receipt.batch.owner);
     this.#receipt = receipt;
     receipt.batch.owner.close(receipt);
   }
@@ -112,7 +110,7 @@ export class PulledMessage extends Received {
   #expiresAt: number;
 
   constructor(message: MessageExt, at: number, invisibleMs: number, open: Set<PulledMessage>) {
-    super(message, ProcessQueue.of(message) as ProcessQueue, at);
+    super(message, ProcessQueue.of(message) as ProcessQueue);
     this.#expiresAt = at + invisibleMs;
     this.#open = open.add(this);
     this.queue.gate.enter();

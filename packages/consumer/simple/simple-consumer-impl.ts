@@ -2,6 +2,7 @@ import { Poller } from '../../dispatch/poller';
 import type { MessageExt } from '../../protocol/message-ext';
 import { retryTopicOf, topicRule } from '../../protocol/names';
 import { MAX_POP_MESSAGES } from '../../protocol/pop-requests';
+import { Property } from '../../protocol/properties';
 import { type SelectorInput, toSelector } from '../../protocol/selector';
 import { IllegalStateError } from '../../support/errors';
 import { integer, readOptions, refuse, type Resolved } from '../../support/options';
@@ -47,8 +48,8 @@ export class SimpleConsumerImpl extends ConsumerImpl<SimpleConfig & ConsumerConf
   readonly #waiting = new Set<WaitingCall>();
   readonly #received = new WeakMap<MessageExt, Received>();
   readonly #pulled = new Set<PulledMessage>();
-  /** When each message id last came back, oldest first. */
-  readonly #redeliveredAt = new Map<string, number>();
+  /** By `identityOf`: the `reconsumeTimes` with which each message last came back, oldest first. */
+  readonly #redelivered = new Map<string, number>();
 
   override subscribe(topic: string, selector: SelectorInput | undefined): void {
     const [current, added] = [this.subscriptions.selectorOf(topicRule(topic, 'The topic')), toSelector(selector)];
@@ -166,14 +167,15 @@ export class SimpleConsumerImpl extends ConsumerImpl<SimpleConfig & ConsumerConf
   #handOut(message: MessageExt, at: number, invisibleMs: number): Received {
     const receipt = Receipt.of(message);
     const received = receipt
-      ? new PoppedMessage(message, receipt, at)
+      ? new PoppedMessage(message, receipt)
       : new PulledMessage(message, at, invisibleMs, this.#pulled);
     this.#received.set(message, received);
     if (!receipt || receipt.checkpoint.retryKind === 0) return received;
-    this.#redeliveredAt.delete(message.msgId);
-    this.#redeliveredAt.set(message.msgId, at);
-    const [oldest = ''] = this.#redeliveredAt.keys();
-    if (this.#redeliveredAt.size > REMEMBERED_REDELIVERIES) this.#redeliveredAt.delete(oldest);
+    const identity = identityOf(message, receipt);
+    this.#redelivered.delete(identity);
+    this.#redelivered.set(identity, message.reconsumeTimes);
+    const [oldest = ''] = this.#redelivered.keys();
+    if (this.#redelivered.size > REMEMBERED_REDELIVERIES) this.#redelivered.delete(oldest);
     return received;
   }
 
@@ -181,9 +183,16 @@ export class SimpleConsumerImpl extends ConsumerImpl<SimpleConfig & ConsumerConf
     const received =
       this.#received.get(message) ?? refuse('The message', 'one that receive() of this consumer returned', message);
     this.requireRunning(action);
+    const receipt = this.#redelivered.size > 0 ? Receipt.of(message) : undefined;
     // The clock here stands still while a machine is suspended, and under a mock's advanceTime.
-    const isBack = this.#redeliveredAt.size > 0 && (this.#redeliveredAt.get(message.msgId) ?? 0) > received.receivedAt;
-    if (isBack && received instanceof PoppedMessage) received.expire();
+    if (receipt && (this.#redelivered.get(identityOf(message, receipt)) ?? 0) > message.reconsumeTimes)
+      received.expire();
     return received;
   }
+}
+
+/** The same for all deliveries of one stored message. The id alone is not enough: a send that was repeated stores it twice. */
+function identityOf({ msgId, properties }: MessageExt, { topic, brokerName, checkpoint }: Receipt): string {
+  const firstPopTime = checkpoint.retryKind === 0 ? checkpoint.popTime : properties[Property.FIRST_POP_TIME];
+  return `${topic} ${brokerName} ${msgId} ${firstPopTime ?? ''}`;
 }
