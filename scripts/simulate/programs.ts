@@ -11,7 +11,7 @@ import type { Feed } from '../../packages/dispatch/feed';
 import { queueKey } from '../../packages/protocol/message-queue';
 import { sentNameOf } from './history';
 import type { Library } from './machine/build';
-import { type Group, orderingKeyOf } from './world';
+import { type Group, orderingKeyOf, pops } from './world';
 
 type CreateFace = (this: Pick<DefaultMQPushConsumer, 'status'>, member: Member, sendBack: unknown) => unknown;
 
@@ -61,12 +61,15 @@ function push(context: ProgramContext): UserProgram {
     consumeConcurrency: group.concurrency,
     consumeMessageBatchMaxSize: group.batchSize,
     consumeTimeoutMs: group.consumeTimeoutMs,
+    ...(pops(group) && { consumeMode: 'POP', invisibleTimeMs: group.invisibleTimeMs }),
   });
   for (const topic of group.topics) consumer.subscribe(topic);
   const watchQueue = queueWatcher(context);
-  consumer.registerMessageListener((messages, { messageQueue, stopping, signal }) => {
+  consumer.registerMessageListener((messages, call) => {
+    const { messageQueue, stopping, signal } = call;
     watchQueue(queueKey(messageQueue), stopping);
-    return work(messages, signal);
+    if (!pops(group)) return work(messages, signal);
+    return work(messages, signal).catch(() => messages.forEach((message) => call.retry(message, { delayMs: 1000 })));
   });
   watch(consumer);
   return { start: () => consumer.start({ waitForCluster: true }), stop: () => consumer.shutdown() };

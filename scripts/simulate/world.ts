@@ -23,6 +23,8 @@ export interface Group {
   readonly maxReconsumeTimes: number;
   readonly maxBufferedBytes: number;
   readonly orderlyLeaseMs: number | undefined;
+  /** Set for a group that pops. */
+  readonly invisibleTimeMs?: number;
   /** Whether a lite pull consumer uses the connections of its process's other groups. */
   readonly sharesConnections: boolean;
 }
@@ -74,12 +76,17 @@ export function orderingKeyOf(name: string): string | undefined {
   return number % 5 > 0 ? `key-${number % 5}` : undefined;
 }
 
+export const pops = ({ invisibleTimeMs }: Group): boolean => invisibleTimeMs !== undefined;
+
 export function drawWorld(dice: Dice): World {
   const brokerNames = ['broker-a', 'broker-b', 'broker-c'].slice(0, dice.pick([1, 1, 2, 2, 2, 3]));
   const nameServers = ['namesrv', 'namesrv-2'].slice(0, dice.between(1, 2));
   const topicNames = times(dice.pick([1, 1, 2]), (index) => `t${index + 1}`);
   const topics = Object.fromEntries(topicNames.map((name) => [name, dice.between(1, 5 - brokerNames.length)]));
-  const groups = times(dice.pick([1, 2, 2, 3]), (index) => drawGroup(dice, `g${index + 1}`, topicNames));
+  const pulling = times(dice.pick([1, 2, 2, 3]), (index) => drawGroup(dice, `g${index + 1}`, topicNames));
+  // POP has dice of its own, so that the other draws of a seed do not depend on it.
+  const popDice = dice.fork('popping');
+  const groups = popDice.chance(0.2) ? pulling.map((group) => asPopping(popDice, group)) : pulling;
   const places = times(dice.pick([1, 2, 2, 2, 3, 3, 3, 4, 5]), (index) => ({
     name: `p${index + 1}`,
     address: `10.0.0.${index + 1}`,
@@ -88,7 +95,7 @@ export function drawWorld(dice: Dice): World {
     groups: index === 0 ? groups : dice.some(groups, 0.8),
   }));
   const cluster = {
-    version: dice.pick(['5.5.1', '4.9.7']),
+    version: [dice.pick(['5.5.1', '4.9.7']), '5.5.1'][Number(groups.some(pops))],
     brokers: brokerNames.length,
     nameServers: nameServers.length,
     ...dice.pick([
@@ -142,6 +149,13 @@ function drawGroup(dice: Dice, name: string, topics: readonly string[]): Group {
     orderlyLeaseMs: dice.pick([undefined, orderly && !broadcast ? 4000 : undefined]),
     sharesConnections: dice.chance(0.5),
   };
+}
+
+/** Only a push listener can name its retry delay, and the usual delays of POP would outlast the run. */
+function asPopping(dice: Dice, group: Group): Group {
+  if (group.style !== 'push' || group.broadcast) return group;
+  const invisibleTimeMs = dice.pick([4000, 8000]);
+  return { ...group, invisibleTimeMs, byKey: false, orderlyLeaseMs: undefined, consumeTimeoutMs: 900_000 };
 }
 
 export function describeWorld({ cluster, topics, groups, places, producers }: World): string[] {

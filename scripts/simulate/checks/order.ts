@@ -1,8 +1,9 @@
 import { type Copy, type Delivery, nameOf, type Violation } from '../history';
 import { seconds } from '../trace';
-import { type Group, isLitePull, orderingKeyOf } from '../world';
+import { type Group, isLitePull, orderingKeyOf, pops } from '../world';
 import { endOf, groupBy, type Reading, touches, troublesOf } from './facts';
 import { Limit } from './limits';
+import { mayOverlapPopped } from './pop';
 
 const isSameCall = (a: Delivery, b: Delivery): boolean => a.call === b.call;
 
@@ -40,11 +41,13 @@ export function* checkOverlaps(reading: Reading): Generator<Violation> {
   const { group, reader } = reading;
   if (!group.orderly) return;
   for (const deliveries of groupBy(reading.deliveries, ({ copy }) => laneOf(group, copy)).values()) {
+    const isExcused =
+      pops(group) && group.topics.includes(deliveries[0]?.copy.topic ?? '') ? mayOverlapPopped : mayOverlap;
     let running: Delivery[] = [];
     for (const next of deliveries) {
       const { startedAt, member } = next;
       running = running.filter((earlier) => endOf(earlier) > startedAt);
-      const other = running.find((it) => !isSameCall(it, next) && !mayOverlap(reading, it, next));
+      const other = running.find((it) => !isSameCall(it, next) && !isExcused(reading, it, next));
       running.push(next);
       if (!other) continue;
       const text =

@@ -3,7 +3,7 @@ import { queueKey } from '../../../packages/protocol/message-queue';
 import { retryTopicOf } from '../../../packages/protocol/names';
 import type { Running } from '../consumer-process';
 import type { Stage } from '../stage';
-import { type Group, sendsBack } from '../world';
+import { type Group, pops, sendsBack } from '../world';
 import { groupBy } from './facts';
 
 /** What a record holds beside its body. */
@@ -27,9 +27,11 @@ export function complaintsAbout(stage: Stage, group: Group): string[] {
       else complaints.push(...untruths(status, group).map((text) => `${who} ${text}.`));
       read.push(...(status?.queues ?? []).filter(({ state }) => state === 'consuming').map(queueKey));
     }
-    for (const queue of topics.flatMap((topic) => stage.queuesOf(topic)).map(queueKey)) {
+    for (const messageQueue of topics.flatMap((topic) => stage.queuesOf(topic))) {
+      const queue = queueKey(messageQueue);
+      const wanted = pops(group) && group.topics.includes(messageQueue.topic) ? consumers.length : 1;
       const readers = read.filter((key) => key === queue).length;
-      if (readers !== 1) complaints.push(`${queue} is read by ${readers} members of ${reader}.`);
+      if (readers !== wanted) complaints.push(`${queue} is read by ${readers} members of ${reader}.`);
     }
   }
   return complaints;

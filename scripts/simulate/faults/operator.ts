@@ -3,6 +3,7 @@ import { Host } from '../machine/host';
 import { EPOCH } from '../machine/scheduler';
 import { OPERATOR } from '../stage';
 import { seconds } from '../trace';
+import { pops } from '../world';
 import { alone, type FaultKind } from './fault';
 
 export const resize: FaultKind = ({ dice, topic, brokerName }) => {
@@ -19,7 +20,9 @@ export const resize: FaultKind = ({ dice, topic, brokerName }) => {
   };
 };
 
-export const recreate: FaultKind = ({ dice, topic, forMs }) => {
+export const recreate: FaultKind = ({ dice, world, topic, forMs }) => {
+  // A limit in docs/pop.md.
+  if (world.groups.some((group) => pops(group) && group.orderly)) return undefined;
   const queues = dice.between(1, 4);
   return {
     text: `delete ${topic}, and create it with ${queues} queues after ${seconds(forMs)}`,
