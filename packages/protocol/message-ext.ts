@@ -211,7 +211,6 @@ export class MessageExt {
   }
 
   /** @internal Keeps Vitest from printing a clone, which has no private fields for the getters to read. */
-  // eslint-disable-next-line @typescript-eslint/class-literal-property-style -- a field would be set on every message
   get [Symbol.toStringTag](): string {
     return 'MessageExt';
   }

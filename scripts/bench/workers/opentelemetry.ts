@@ -16,7 +16,7 @@ function startTracing(isSampled: boolean): NodeTracerProvider {
   const done = (): Promise<void> => Promise.resolve();
   const provider = new NodeTracerProvider({
     sampler: isSampled ? new AlwaysOnSampler() : new AlwaysOffSampler(),
-    spanProcessors: [{ onStart: () => undefined, onEnd: () => void spans++, forceFlush: done, shutdown: done }],
+    spanProcessors: [{ onStart: () => undefined, onEnd: () => spans++, forceFlush: done, shutdown: done }],
   });
   provider.register();
   return provider;
