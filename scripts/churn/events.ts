@@ -20,7 +20,7 @@ export interface ChurnEvent {
   readonly follows?: true;
   /** What the stage has only if an event needs it: a broker that fails over, or groups with a short lease. */
   readonly needs?: 'failover' | 'lease';
-  /** Set if it takes too long for CI. */
+  /** Set if it takes too long for `--short`. */
   readonly slow?: true;
 }
 

@@ -20,7 +20,7 @@ It fails if this client misses a goal. See docs/guarantees.md.
   --pop            groups that use POP, on 5.x: deploy, kill, broker-restart and added queues, and then
                    slow jobs unless --events is given
   --alone          leave the Java groups out
-  --short          alone, with fewer events and restarts and no limit on pauses, for CI
+  --short          alone, with fewer events and restarts and no limit on pauses
   --soak MINUTES   alone, drawing events for that long while watching heap, sockets and timers
   --no-build       use dist/ as it is
   --write          put the table of a full run into docs/guarantees.md

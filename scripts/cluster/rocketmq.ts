@@ -154,7 +154,8 @@ async function boot(
   const subscribers = typeof options.acl === 'object' ? options.acl.subscribers : [];
   const aclCommands = credentials ? await setUpAcl(folder, version, credentials, subscribers) : [];
   const jvmFlags = [...homeFlags, ...(certificates?.jvmFlags ?? []), `-Drocketmq.namesrv.addr=${namesrvAddr}`];
-  const quick = [...QUICK_START, '-Xms128m', '-Xmx512m'];
+  // Each thread that stores a message keeps a direct buffer of 4 MB, and together they pass a limit of the heap's size.
+  const quick = [...QUICK_START, '-Xms128m', '-Xmx512m', '-XX:MaxDirectMemorySize=4g'];
   const tuning = options.fullSpeed ? ['-Xms2g', '-Xmx2g', '-XX:+UseParallelGC', '-XX:-UsePerfData'] : quick;
   const javaServer = (name: string, banner: string, args: string[]): Server =>
     new Server(sandbox, name, { command: 'java', args: [...jvmFlags, ...args], banner });

@@ -33,7 +33,8 @@ export async function popStage(cluster, messages = [], topicOptions = { queues: 
       bornTime: 0,
       initMode: 0,
     };
-    for (let pops = 0; pops < 8; pops++) await cluster.call('broker-a', 200050, fields);
+    // A pop is empty until the broker has indexed the message.
+    for (let pops = 0; pops < 8; pops++) await until(() => cluster.call('broker-a', 200050, fields), 'a pop');
     await until(async () => (await cluster.messages(`%RETRY%${consumerGroup}_${topic}`)).length === 8, 'the expiry');
   };
   return { ...staged, start, startPull: staged.start, dead, returned, outlast };

@@ -8,7 +8,9 @@ import { RABBITMQ_VERSIONS } from '../../../scripts/cluster/rabbitmq-install';
 import { amqpSource } from '.';
 
 /** Runs a suite on each RabbitMQ version. `npm run test:real` starts Jest once per RocketMQ version, and one is enough. */
-export const describeEachRabbitMQ = (process.env.SKIP_RABBITMQ ? describe.skip : describe).each(RABBITMQ_VERSIONS);
+export const describeEachRabbitMQ = (process.env.SKIP_RABBITMQ ? describe.skip : describe).each(
+  process.env.NEWEST_RABBITMQ_ONLY ? ['4.2.5'] : RABBITMQ_VERSIONS,
+);
 
 /** Starts a RabbitMQ node for the tests of the enclosing `describe`. `rabbit` is filled in before the first of them. */
 export function useRabbitMQ(options) {
