@@ -35,7 +35,7 @@ export interface KnownTopics {
   ensure(topic: string, brokerNames: readonly string[]): Promise<boolean>;
 }
 
-/** @internal A store as the consumer uses it. */
+/** A store as the consumer uses it. */
 export interface ConsumerStore extends OffsetStore {
   /** Offsets on a broker can be reset by operators, written by peers, and set back by a crash. */
   readonly onBroker: boolean;
