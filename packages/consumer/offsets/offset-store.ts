@@ -24,7 +24,7 @@ export interface OffsetStore {
   close?(): Promise<void> | void;
 }
 
-/** @internal Remembers that a group has started on a topic, for the times when the topic's own offsets cannot show it. */
+/** Remembers that a group has started on a topic, for the times when the topic's own offsets cannot show it. */
 export interface KnownTopics {
   /** @param brokerNames the topic's brokers */
   has(topic: string, brokerNames: readonly string[]): Promise<boolean>;
