@@ -20,6 +20,8 @@ export interface ChurnEvent {
   readonly follows?: true;
   /** What the stage has only if an event needs it: a broker that fails over, or groups with a short lease. */
   readonly needs?: 'failover' | 'lease';
+  /** Set if the Java client has no run of its own for it. */
+  readonly oursOnly?: true;
   /** Set if it takes too long for `--short`. */
   readonly slow?: true;
 }
@@ -41,14 +43,14 @@ function onlyFor(
   act: (service: Service) => Promise<void>,
 ): Pick<ChurnEvent, 'run' | 'shows'> {
   return {
-    run: (stage) => stage.byClient(async (service) => (applies(service) ? act(service) : undefined)),
+    run: (stage) => stage.onAll(async (service) => (applies(service) ? act(service) : undefined)),
     shows: applies,
   };
 }
 
 const isConcurrent = ({ mode }: Pick<Service, 'mode'>): boolean => mode === 'concurrent';
 
-const deployAll = (stage: Stage): Promise<void> => stage.byClient((service) => service.deploy(PROCESSES));
+const deployAll = (stage: Stage): Promise<void> => stage.deploy(PROCESSES);
 
 function deployAfter(trouble: string): ChurnEvent {
   return {
@@ -85,7 +87,7 @@ export function churnEvents(short: boolean): ChurnEvent[] {
     {
       name: 'deploy',
       title: `Rolling deploy of ${PROCESSES} members, ${restarts} restarts`,
-      run: (stage) => stage.byClient((service) => service.deploy(restarts)),
+      run: (stage) => stage.deploy(restarts),
       holdMs: BRIEF,
       pauseGoalMs: () => 1000,
     },
@@ -109,12 +111,12 @@ export function churnEvents(short: boolean): ChurnEvent[] {
       holdMs: BRIEF,
       pauseGoalMs: () => LEASE_GOAL_MS,
       needs: 'lease',
+      oursOnly: true,
       slow: true,
     },
     {
       name: 'freeze',
       title: `Member frozen for ${FREEZE_MS / 1000} s`,
-      // No process starts in this event, so both clients can go through it at once.
       run: (stage) => Promise.all(stage.services.filter(isConcurrent).map((service) => service.freeze(FREEZE_MS))),
       shows: isConcurrent,
       holdMs: BRIEF,
@@ -124,7 +126,7 @@ export function churnEvents(short: boolean): ChurnEvent[] {
     {
       name: 'lost-unlock',
       title: 'Lost unlock',
-      run: (stage) => stage.byClient((service) => service.loseUnlocks()),
+      run: (stage) => stage.onAll((service) => service.loseUnlocks()),
       holdMs: BRIEF,
       pauseGoalMs: () => 5000,
       slow: true,
@@ -174,14 +176,15 @@ export function churnEvents(short: boolean): ChurnEvent[] {
       title: 'One member on Java, 6 restarts',
       run: async (stage) => {
         // Java has no short lease and no order by key, and all members of a group must agree on them.
-        await stage.dismiss(({ client, mode }) => client === 'java' || !javaHas(mode));
-        await stage.byClient(async (service) => {
+        await stage.dismiss(({ mode }) => !javaHas(mode));
+        await stage.onAll(async (service) => {
           await service.replace(0, 'java');
           await service.deploy(6);
         });
       },
       holdMs: BRIEF,
       mayRepeat: true,
+      oursOnly: true,
       slow: true,
     },
   ];

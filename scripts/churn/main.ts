@@ -85,28 +85,39 @@ runMain(async () => {
   if (!values['no-build'])
     execFileSync('npm', ['run', '-s', 'build', '--', '--noCheck'], { cwd: ROOT, stdio: 'inherit' });
   await prepareProgram();
-  console.log(
-    `RocketMQ ${version}, seed ${seed}.${alone ? '' : ' Pairs of figures are this client / the Java client.'}`,
-  );
-  await using stage = await Stage.open({
-    version,
-    seed,
-    clients: alone ? ['ours'] : ['ours', 'java'],
-    soak: !!minutes,
-    pop,
-    failover: events.some(({ needs }) => needs === 'failover'),
-    lease: events.some(({ needs }) => needs === 'lease'),
-  });
-  await stage.warmUp();
-  const { outcomes, problems } = minutes
-    ? { outcomes: [], problems: await soak(stage, minutes, seed) }
-    : await runEvents(stage, events, !short);
-  if (pop && only === undefined) {
-    const sides = await stage.slowJobs();
-    console.log(describeSlowJobs(sides));
-    problems.push(...sides.filter(({ client }) => client === 'ours').flatMap(missedBySlowJobs));
+  const outcomes: Outcome[] = [];
+  const problems: string[] = [];
+  // Each client has a cluster and the machine to itself: starting JVMs would lengthen the other's pauses.
+  for (const client of alone ? (['ours'] as const) : (['ours', 'java'] as const)) {
+    const own = events.filter(({ oursOnly }) => client === 'ours' || !oursOnly);
+    if (own.length === 0) continue;
+    console.log(`${client === 'ours' ? 'This client' : 'The Java client'} on RocketMQ ${version}, seed ${seed}.`);
+    await using stage = await Stage.open({
+      version,
+      seed,
+      client,
+      soak: !!minutes,
+      pop,
+      failover: own.some(({ needs }) => needs === 'failover'),
+      lease: own.some(({ needs }) => needs === 'lease'),
+    });
+    await stage.warmUp();
+    const side = minutes
+      ? { outcomes: [], problems: await soak(stage, minutes, seed) }
+      : await runEvents(stage, own, !short);
+    problems.push(...side.problems);
+    for (const outcome of side.outcomes) {
+      const at = outcomes.findIndex(({ title }) => title === outcome.title);
+      if (at < 0) outcomes.push(outcome);
+      else outcomes[at] = { ...outcome, results: [...(outcomes[at]?.results ?? []), ...outcome.results] };
+    }
+    if (pop && only === undefined) {
+      const sides = [await stage.slowJobs()];
+      console.log(describeSlowJobs(sides));
+      if (client === 'ours') problems.push(...sides.flatMap(missedBySlowJobs));
+    }
+    if (write) await writeTable(outcomes, version, seed);
   }
-  if (write) await writeTable(outcomes, version, seed);
   if (problems.length > 0) throw new Error(`Goals missed:\n  ${problems.join('\n  ')}`);
   console.log('Every goal was met.');
 });

@@ -27,7 +27,15 @@ function rowsOf({ title, results }: Outcome): string[][] {
     if (!sides[0]) return [];
     const order = isOrderly(mode) ? cell((side) => side.outOfOrder) : '';
     const counts = [cell((side) => side.lost), cell((side) => side.repeated), order];
-    return [[title, mode, sides[0].sent.toLocaleString('en-US'), ...counts, cell((side) => seconds(side.pauseMs))]];
+    return [
+      [
+        title,
+        mode,
+        cell((side) => side.sent.toLocaleString('en-US')),
+        ...counts,
+        cell((side) => seconds(side.pauseMs)),
+      ],
+    ];
   });
 }
 

@@ -26,8 +26,8 @@ const fromEvents = (names: string): Trouble[] => selectEvents(churnEvents(false)
 
 /** Each entry is drawn as a whole. */
 const TROUBLES: readonly (readonly Trouble[])[] = [
-  [{ title: 'Deploy', run: (stage) => stage.byClient((service) => service.deploy(4)) }],
-  [{ title: 'Member killed', run: (stage) => stage.byClient((service) => service.crash()) }],
+  [{ title: 'Deploy', run: (stage) => stage.deploy(4) }],
+  [{ title: 'Member killed', run: (stage) => stage.onAll((service) => service.crash()) }],
   ...['freeze', 'lost-unlock', 'deploy-after-restart', 'deploy-after-stall'].map(fromEvents),
   ...['broker-crash', 'master-switched', 'master-killed'].map(fromEvents),
   [{ title: 'Connections cut', run: breaking('cutConnections'), mayRepeat: true }],

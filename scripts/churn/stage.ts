@@ -19,7 +19,7 @@ const CAUGHT_UP_MS = 700;
 
 export interface StageOptions {
   readonly version: Version;
-  readonly clients: readonly Client[];
+  readonly client: Client;
   readonly seed: string;
   readonly soak: boolean;
   /** Gives broker-b replicas that fail over: by a controller on 5.x, and by DLedger on 4.9. */
@@ -50,15 +50,13 @@ export class Stage implements AsyncDisposable {
   readonly #plainBrokers: string[];
   #queuesOnFirstBroker = QUEUES_PER_BROKER;
 
-  private constructor(cluster: OwnCluster, { clients, seed, soak, lease, pop }: StageOptions) {
+  private constructor(cluster: OwnCluster, { client, seed, soak, lease, pop }: StageOptions) {
     this.#cluster = cluster;
     this.#load = new Load(cluster.namesrvAddr, TOPIC);
     this.#plainBrokers = cluster.brokerNames.filter((name) => cluster.serversOf(name).length === 1);
-    this.services = clients.flatMap((client) =>
-      MODES.filter(
-        (mode) => (mode === 'pop') === pop && (client === 'ours' ? lease || mode !== 'orderly-lease' : javaHas(mode)),
-      ).map((mode) => new Service({ cluster, topic: TOPIC, client, mode, seed, soak })),
-    );
+    this.services = MODES.filter(
+      (mode) => (mode === 'pop') === pop && (client === 'ours' ? lease || mode !== 'orderly-lease' : javaHas(mode)),
+    ).map((mode) => new Service({ cluster, topic: TOPIC, client, mode, seed, soak }));
   }
 
   static async open(options: StageOptions): Promise<Stage> {
@@ -133,23 +131,21 @@ export class Stage implements AsyncDisposable {
     await this.#load.coverQueues();
   }
 
-  /** Stops every group, adds and fills queues, and starts one client's groups after the other's. */
+  /** Stops every group, adds and fills queues, and starts the groups again. */
   async addQueuesWhileDown(): Promise<void> {
     const from = Date.now();
     await Promise.all(this.services.map((service) => service.stop()));
     await this.addQueues();
     await sleep(1000);
-    await this.byClient(async (service) => void this.#outages.set(service, { from, to: await service.start() }));
+    await this.onAll(async (service) => void this.#outages.set(service, { from, to: await service.start() }));
   }
 
   /** Stops the services and the load, and runs jobs that outlast the invisible time on a topic of their own. */
-  async slowJobs(): Promise<SlowJobs[]> {
-    const clients = new Set(this.services.map(({ client }) => client));
+  async slowJobs(): Promise<SlowJobs> {
+    const client = this.services[0]?.client ?? 'ours';
     await this.#load[Symbol.asyncDispose]();
     await this.dismiss(() => true);
-    const sides = [];
-    for (const client of clients) sides.push(await runSlowJobs(this.#cluster, client));
-    return sides;
+    return runSlowJobs(this.#cluster, client);
   }
 
   /** Takes services off the stage for good. */
@@ -158,10 +154,14 @@ export class Stage implements AsyncDisposable {
     this.services = this.services.filter((service) => !isLeaving(service));
   }
 
-  /** Acts on one client's services side by side, and then on the other's: starting JVMs would slow our members down. */
-  async byClient(act: (service: Service) => Promise<void>): Promise<void> {
-    for (const client of new Set(this.services.map((service) => service.client)))
-      await Promise.all(this.services.filter((service) => service.client === client).map(act));
+  /** Acts on all services side by side. */
+  async onAll(act: (service: Service) => Promise<void>): Promise<void> {
+    await Promise.all(this.services.map(act));
+  }
+
+  /** One service after another: so many processes starting together would measure the processor, not the client. */
+  async deploy(restarts: number): Promise<void> {
+    for (const service of this.services) await service.deploy(restarts);
   }
 
   #nextPlainBroker(): string {
